@@ -1,0 +1,40 @@
+//! ROCm 6.3.3 and the HIP compiler, from conda-forge.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::workspace::{made_once, repository, run};
+
+const PACKAGES: [&str; 5] = [
+    "hip-runtime-amd=6.3.3",
+    "clang-19=19.1.7",
+    "clang-tools=19.1.7",
+    "lld=19.1.7",
+    "rocm-device-libs=6.4.3",
+];
+
+pub fn prefix() -> Result<PathBuf> {
+    made_once("rocm-6.3.3", &PACKAGES.join(" "), |prefix| {
+        eprintln!("Installing ROCm 6.3.3 and a HIP compiler from conda-forge into {}", prefix.display());
+        let cache = prefix.with_file_name("conda-cache");
+        let has_micromamba = run(Command::new("micromamba").arg("--version")).is_ok();
+        if has_micromamba { with_micromamba(prefix, &cache) } else { with_rattler(prefix, &cache) }?;
+        Ok(std::fs::remove_dir_all(cache)?)
+    })
+}
+
+fn with_micromamba(prefix: &Path, cache: &Path) -> Result<String> {
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+    run(create.arg("--root-prefix").arg(cache).arg("--prefix").arg(prefix).args(PACKAGES))
+}
+
+/// Rattler is the conda project's own installer library, and needs only Python.
+fn with_rattler(prefix: &Path, cache: &Path) -> Result<String> {
+    let site = cache.join("python");
+    run(Command::new("python3").args(["-m", "pip", "install", "py-rattler==0.30.0", "--target"]).arg(&site))?;
+    let script = repository().join("tests/testbed/install_conda.py");
+    run(Command::new("python3").env("PYTHONPATH", site).arg(script).arg(prefix).arg(cache).args(PACKAGES))
+}

@@ -1,0 +1,12 @@
+//! The test bed: AMD's runtimes, a HIP compiler and the virtual GPU, set up under `target/` on first use.
+
+mod compile;
+mod conda;
+mod debian;
+pub mod device_log;
+mod runtime;
+mod workspace;
+
+pub use compile::{Build, Output};
+pub use runtime::{Runtime, real_gpu_architecture};
+pub use workspace::{Products, products, repository, run};

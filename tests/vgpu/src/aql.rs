@@ -1,0 +1,246 @@
+//! The packet processor of a compute queue.
+//!
+//! Kernels whose packets lack the barrier bit run side by side and finish in the order of their lengths.
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use crate::clock::{self, Backoff};
+use crate::config::{self, CONFIG};
+use crate::ffi::bus::Address;
+use crate::log::{self, Kind, Work};
+use crate::queue::{Queue, Stopped};
+use crate::symbols::{self, SymbolCache};
+use crate::{blit, events};
+
+const PACKET_BYTES: u64 = 64;
+const BARRIER_BIT: u16 = 1 << 8;
+
+const VENDOR: u8 = 0;
+const INVALID: u8 = 1;
+const DISPATCH: u8 = 2;
+const BARRIER_AND: u8 = 3;
+const BARRIER_OR: u8 = 5;
+
+const VENDOR_PM4: u8 = 1;
+const VENDOR_BARRIER_VALUE: u8 = 2;
+const VENDOR_DISPATCH: u8 = 3;
+
+struct Packet([u8; PACKET_BYTES as usize]);
+
+impl Packet {
+    fn field(&self, offset: usize, bytes: usize) -> u64 {
+        let mut word = [0; 8];
+        word[..bytes].copy_from_slice(&self.0[offset..offset + bytes]);
+        u64::from_le_bytes(word)
+    }
+
+    fn header(&self) -> u16 {
+        self.field(0, 2) as u16
+    }
+
+    /// The packet's type and, for a vendor packet, its format.
+    fn format(&self) -> (u8, u8) {
+        (self.0[0], self.0[2])
+    }
+
+    fn signal_at(&self, offset: usize) -> Option<Signal> {
+        Address(self.field(offset, 8)).non_null().map(Signal)
+    }
+
+    fn completion(&self) -> Option<Signal> {
+        self.signal_at(56)
+    }
+
+    fn workgroups(&self) -> u64 {
+        if self.format().0 == VENDOR {
+            let clusters = self.field(12, 4) * self.field(16, 2) * self.field(18, 2);
+            return clusters * self.field(20, 1) * self.field(21, 1) * self.field(22, 1);
+        }
+        (0..3).map(|axis| self.field(12 + 4 * axis, 4).div_ceil(self.field(4 + 2 * axis, 2).max(1))).product()
+    }
+
+    fn dependencies_met(&self) -> bool {
+        let mut fired = (0..5).filter_map(|index| self.signal_at(8 + 8 * index)).map(|on| on.value() == 0);
+        match self.format() {
+            (BARRIER_AND, _) => fired.all(|fired| fired),
+            (BARRIER_OR, _) => fired.reduce(|any, fired| any || fired).unwrap_or(true),
+            (VENDOR, VENDOR_DISPATCH) => self.signal_at(48).is_none_or(|on| on.value() == 0),
+            (VENDOR, VENDOR_BARRIER_VALUE) => self.signal_at(8).is_none_or(|on| {
+                let (value, wanted) = (on.value() & self.field(24, 8) as i64, self.field(16, 8) as i64);
+                match self.field(32, 4) {
+                    0 => value == wanted,
+                    1 => value != wanted,
+                    2 => value < wanted,
+                    _ => value >= wanted,
+                }
+            }),
+            _ => true,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Signal(Address);
+
+impl Signal {
+    fn value(self) -> i64 {
+        self.0.at(8).atomic64().load(Acquire) as i64
+    }
+
+    fn stamp(self, start: u64, end: u64) {
+        self.0.at(32).atomic64().store(clock::gpu_ticks(start), Release);
+        self.0.at(40).atomic64().store(clock::gpu_ticks(end), Release);
+    }
+
+    fn fire(self) {
+        // Read first: the owner may free the signal the moment that its value drops.
+        let (mailbox, event) = (self.0.at(16).read::<u64>(), self.0.at(24).read::<u32>());
+        self.0.at(8).atomic64().fetch_sub(1, SeqCst);
+        if mailbox != 0 {
+            events::raise(event);
+        }
+    }
+}
+
+struct Started {
+    start: u64,
+    end: u64,
+    completion: Option<Signal>,
+}
+
+struct Processor<'a> {
+    queue: &'a Queue,
+    running: Vec<Started>,
+    symbols: SymbolCache,
+    /// The start and end of the last packet, if it was a kernel and the ring has not run dry since.
+    back_to_back: Option<(u64, u64)>,
+}
+
+pub fn serve(queue: &Queue) -> Result<(), Stopped> {
+    let mut processor =
+        Processor { queue, running: Vec::new(), symbols: SymbolCache::default(), back_to_back: None };
+    let mut index = queue.ring.read_index.atomic64().load(Acquire);
+    loop {
+        let packet = processor.fetch(index)?;
+        processor.execute(&packet)?;
+        index += 1;
+    }
+}
+
+impl Processor<'_> {
+    fn fetch(&mut self, index: u64) -> Result<Packet, Stopped> {
+        let ring = &self.queue.ring;
+        let slot = ring.base.at(index * PACKET_BYTES % ring.bytes);
+        let ready = || {
+            ring.write_index.atomic64().load(Acquire) > index
+                && slot.atomic16().load(Acquire) as u8 != INVALID
+        };
+        let mut backoff = Backoff::default();
+        loop {
+            self.queue.check_running()?;
+            // Looked at before retiring, so that only a packet queued in time counts as back to back.
+            let ready = ready();
+            let next_end = self.retire()?;
+            match next_end {
+                _ if ready => break,
+                Some(end) => clock::approach(end, 200_000),
+                None => {
+                    self.back_to_back = None;
+                    backoff.wait();
+                }
+            }
+        }
+        let packet = Packet(slot.read());
+        slot.atomic16().store(INVALID.into(), Release);
+        ring.read_index.atomic64().store(index + 1, Release);
+        Ok(packet)
+    }
+
+    fn execute(&mut self, packet: &Packet) -> Result<(), Stopped> {
+        let is_kernel = matches!(packet.format(), (DISPATCH, _) | (VENDOR, VENDOR_DISPATCH));
+        if !is_kernel || packet.header() & BARRIER_BIT != 0 {
+            while let Some(end) = self.retire()? {
+                self.queue.stay_busy_until(end)?;
+            }
+        } else {
+            self.back_to_back = None;
+        }
+        let (start, end) = if is_kernel { self.start_kernel(packet)? } else { self.pass_barrier(packet)? };
+        self.running.push(Started { start, end, completion: packet.completion() });
+        Ok(())
+    }
+
+    /// Completes what has ended, and returns when the next kernel will.
+    fn retire(&mut self) -> Result<Option<u64>, Stopped> {
+        while let Some((index, first)) = self.running.iter().enumerate().min_by_key(|(_, work)| work.end) {
+            if first.end > clock::now() {
+                return Ok(Some(first.end));
+            }
+            let Started { start, end, completion } = self.running.remove(index);
+            let Some(signal) = completion else { continue };
+            if self.profiling() {
+                signal.stamp(start, end);
+            }
+            signal.fire();
+            if CONFIG.signal_ns > 0 {
+                self.back_to_back = None;
+                self.queue.stay_busy_until(clock::now() + CONFIG.signal_ns)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The queue descriptor's property bits lie at a fixed distance from its read index.
+    fn profiling(&self) -> bool {
+        self.queue.ring.read_index.at(52).atomic32().load(Acquire) & 8 != 0
+    }
+
+    fn start_kernel(&mut self, packet: &Packet) -> Result<(u64, u64), Stopped> {
+        if !packet.dependencies_met() {
+            self.back_to_back = None;
+            self.queue.wait_until(|| packet.dependencies_met())?;
+        }
+        let start = match (CONFIG.overlap_ns, self.back_to_back) {
+            (Some(overlap), Some((start, end))) => start.max(end - clock::whole_ticks(overlap)),
+            _ => clock::now(),
+        };
+        let (object, arguments) = (packet.field(32, 8), Address(packet.field(40, 8)));
+        let (kind, name, moved) = match self.symbols.name(object) {
+            Some(name) => (Kind::Kernel, name, blit::run_hip_builtin(name, arguments)),
+            None => match blit::run_rocr_blit(arguments, packet.field(4, 2), packet.field(12, 4) as u32) {
+                Some((name, bytes)) => (Kind::Copy, name, Some(bytes)),
+                None => (Kind::Kernel, "<unnamed>", None),
+            },
+        };
+        let end = match moved {
+            Some(bytes) => clock::transfer_end(start, bytes),
+            None => start + clock::whole_ticks(packet.workgroups() * CONFIG.ns_per_group),
+        };
+        log::write(
+            self.queue,
+            &Work { kind, start, end, header: packet.header(), bytes: moved.unwrap_or(0), name },
+        );
+        self.back_to_back = Some((start, end));
+        Ok((start, end))
+    }
+
+    fn pass_barrier(&mut self, packet: &Packet) -> Result<(u64, u64), Stopped> {
+        self.back_to_back = None;
+        let start = clock::now();
+        let (kind, name) = match packet.format() {
+            (BARRIER_AND | BARRIER_OR, _) | (VENDOR, VENDOR_BARRIER_VALUE) => (Kind::Barrier, "<barrier>"),
+            (VENDOR, VENDOR_PM4) => {
+                symbols::flush_instruction_cache();
+                (Kind::Other, "<pm4>")
+            }
+            (kind, format) => {
+                config::debug(format_args!("unknown packet: type {kind}, format {format}"));
+                (Kind::Other, "<unknown>")
+            }
+        };
+        self.queue.wait_until(|| packet.dependencies_met())?;
+        let end = clock::now();
+        log::write(self.queue, &Work { kind, start, end, header: packet.header(), bytes: 0, name });
+        Ok((start, end))
+    }
+}

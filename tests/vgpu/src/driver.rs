@@ -1,0 +1,167 @@
+//! The `/dev/kfd` ioctls, told apart by number alone: argument sizes differ between ROCm releases.
+//!
+//! Each handler names the byte offsets of the fields that it uses, as in `linux/kfd_ioctl.h`.
+
+use libc::{EINVAL, EPERM, c_int};
+
+use crate::config::{CONFIG, FIRST_GPU_ID, gpu_index};
+use crate::ffi::bus::Address;
+use crate::queue::{self, Engine, Ring};
+use crate::{clock, events, memory};
+
+/// An error is an `errno`.
+pub type Outcome = Result<(), c_int>;
+
+const GET_VERSION: u8 = 0x01;
+const CREATE_QUEUE: u8 = 0x02;
+const DESTROY_QUEUE: u8 = 0x03;
+const SET_MEMORY_POLICY: u8 = 0x04;
+const GET_CLOCK_COUNTERS: u8 = 0x05;
+const UPDATE_QUEUE: u8 = 0x07;
+const CREATE_EVENT: u8 = 0x08;
+const DESTROY_EVENT: u8 = 0x09;
+const SET_EVENT: u8 = 0x0a;
+const RESET_EVENT: u8 = 0x0b;
+const WAIT_EVENTS: u8 = 0x0c;
+const SET_SCRATCH_BACKING: u8 = 0x11;
+const GET_TILE_CONFIG: u8 = 0x12;
+const SET_TRAP_HANDLER: u8 = 0x13;
+const GET_APERTURES: u8 = 0x14;
+const ACQUIRE_VM: u8 = 0x15;
+const ALLOCATE_MEMORY: u8 = 0x16;
+const FREE_MEMORY: u8 = 0x17;
+const MAP_MEMORY: u8 = 0x18;
+const UNMAP_MEMORY: u8 = 0x19;
+const SET_CU_MASK: u8 = 0x1a;
+const ALLOCATE_QUEUE_GWS: u8 = 0x1e;
+const SVM: u8 = 0x20;
+const SET_XNACK_MODE: u8 = 0x21;
+const AVAILABLE_MEMORY: u8 = 0x23;
+const RUNTIME_ENABLE: u8 = 0x25;
+
+pub fn ioctl(number: u8, args: Address) -> Outcome {
+    match number {
+        GET_VERSION => args.write([1_u32, 14]),
+        GET_CLOCK_COUNTERS => {
+            let now = clock::now();
+            args.write([clock::gpu_ticks(now), now, now, 1_000_000_000]);
+        }
+        GET_APERTURES => describe_apertures(args),
+        ALLOCATE_MEMORY => allocate(args)?,
+        FREE_MEMORY => memory::release(args.read())?,
+        MAP_MEMORY | UNMAP_MEMORY => {
+            let (asked, succeeded) = (args.at(16), args.at(20));
+            succeeded.write(asked.read::<u32>());
+        }
+        AVAILABLE_MEMORY => args.write(memory::vram_free(gpu_at(args.at(8))?)),
+        CREATE_QUEUE => create_queue(args)?,
+        DESTROY_QUEUE => queue::destroy(args.read()),
+        UPDATE_QUEUE => queue::log_setting(args.at(8).read(), "priority", args.at(20).read()),
+        SET_CU_MASK => queue::log_setting(args.read(), "cu mask", Address(args.at(8).read()).read()),
+        CREATE_EVENT => create_event(args)?,
+        DESTROY_EVENT => events::destroy(args.read())?,
+        RESET_EVENT => events::reset(args.read())?,
+        SET_EVENT => events::raise(args.read()),
+        WAIT_EVENTS => wait_for_events(args)?,
+        SET_XNACK_MODE if args.read::<u32>() as i32 > 0 => return Err(EPERM),
+        SET_XNACK_MODE => args.write(0_u32),
+        GET_TILE_CONFIG => {
+            let (config_counts, address_config) = (args.at(16), args.at(28));
+            config_counts.write([0_u32; 2]);
+            address_config.write(0_u32);
+        }
+        // Only operation 0, "set attributes": pinning that way keeps the host's address, and ROCm 7.2 can
+        // fail to unpin without it.
+        SVM if args.at(16).read::<u32>() == 0 => {}
+        ACQUIRE_VM | SET_MEMORY_POLICY | SET_SCRATCH_BACKING | SET_TRAP_HANDLER | ALLOCATE_QUEUE_GWS
+        | RUNTIME_ENABLE => {}
+        _ => return Err(EINVAL),
+    }
+    Ok(())
+}
+
+fn gpu_at(field: Address) -> Result<u32, c_int> {
+    gpu_index(field.read()).ok_or(EINVAL)
+}
+
+fn describe_apertures(args: Address) {
+    const ENTRY_BYTES: u64 = 56;
+    const WINDOW: u64 = u32::MAX as u64;
+    let (list, count) = (Address(args.read()), args.at(8));
+    let gpus = match count.read::<u32>() {
+        0 => CONFIG.gpus,
+        room => room.min(CONFIG.gpus),
+    };
+    count.write(gpus);
+    let Some(list) = list.non_null() else { return };
+    for gpu in 0..gpus {
+        let (lds, scratch, id) = (1 << 48, 2 << 48, u64::from(FIRST_GPU_ID + gpu));
+        let entry = [lds, lds + WINDOW, scratch, scratch + WINDOW, 1 << 24, (1 << 47) - 1, id];
+        list.at(u64::from(gpu) * ENTRY_BYTES).write(entry);
+    }
+}
+
+fn allocate(args: Address) -> Outcome {
+    const VRAM: u32 = 1;
+    const USER_POINTER: u32 = 4;
+    const DOORBELL: u32 = 8;
+    let (handle, file_offset, flags) = (args.at(16), args.at(24), args.at(36).read::<u32>());
+    let [address, size] = args.read();
+    let kind = match flags {
+        _ if flags & USER_POINTER != 0 => memory::Kind::Pinned { host: file_offset.read() },
+        _ if flags & DOORBELL != 0 => memory::Kind::Doorbell,
+        _ if flags & VRAM != 0 => memory::Kind::Vram,
+        _ => memory::Kind::System,
+    };
+    let allocated = memory::allocate(gpu_at(args.at(32))?, address, size, kind)?;
+    handle.write(allocated.handle);
+    if let Some(offset) = allocated.file_offset {
+        file_offset.write(offset);
+    }
+    Ok(())
+}
+
+fn create_queue(args: Address) -> Outcome {
+    let [base, write_index, read_index] = args.read::<[u64; 3]>().map(Address);
+    let (doorbell, id_field) = (args.at(24), args.at(52));
+    let (bytes, gpu) = (args.at(32).read::<u32>().into(), gpu_at(args.at(36))?);
+    let engine = match args.at(40).read::<u32>() {
+        0 => return Err(EINVAL), // PM4 compute queues
+        2 => Engine::Aql,
+        _ => Engine::Sdma,
+    };
+    let id = queue::create(gpu, engine, Ring { base, bytes, read_index, write_index })?;
+    id_field.write(id);
+    doorbell.write(memory::doorbell_offset(gpu, id));
+    Ok(())
+}
+
+fn create_event(args: Address) -> Outcome {
+    const SIGNAL: u32 = 0;
+    const DEBUG: u32 = 5;
+    let (page_offset, trigger, id_and_slot) = (args, args.at(8), args.at(24));
+    let [kind, auto_reset] = args.at(12).read::<[u32; 2]>();
+    let is_signal = matches!(kind, SIGNAL | DEBUG);
+    let id = events::create(is_signal, auto_reset != 0)?;
+    page_offset.write(if is_signal { memory::EVENT_PAGE_OFFSET } else { 0 });
+    trigger.write(id);
+    id_and_slot.write([id, id]);
+    Ok(())
+}
+
+fn wait_for_events(args: Address) -> Outcome {
+    const ENTRY_BYTES: u64 = 48;
+    const ID_OFFSET: u64 = 40;
+    let (list, timed_out) = (Address(args.read()), args.at(20));
+    let [count, wait_for_all, timeout_ms] = args.at(8).read::<[u32; 3]>();
+    let entry = |index: usize| list.at(index as u64 * ENTRY_BYTES);
+    let mut waits: Vec<_> = (0..count as usize)
+        .map(|index| events::Wait { id: entry(index).at(ID_OFFSET).read(), age: entry(index).read() })
+        .collect();
+    let fired = events::wait(&mut waits, wait_for_all != 0, timeout_ms)?;
+    for (index, wait) in waits.iter().enumerate() {
+        entry(index).write(wait.age);
+    }
+    timed_out.write(u32::from(!fired));
+    Ok(())
+}

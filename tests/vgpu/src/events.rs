@@ -1,0 +1,106 @@
+//! The driver's events, which turn the device's interrupts into wake-ups.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use libc::{EINVAL, ENOSPC, c_int};
+
+use crate::driver::Outcome;
+use crate::lock;
+
+/// Ids below this belong to signals; the rest report faults.
+const SIGNAL_EVENTS: usize = 4096;
+const ALL_EVENTS: usize = SIGNAL_EVENTS + 64;
+
+#[derive(Clone, Copy)]
+struct Event {
+    used: bool,
+    auto_reset: bool,
+    set: bool,
+    waiters: u32,
+    /// Rises each time that the event fires.
+    age: u64,
+}
+
+const UNUSED: Event = Event { used: false, auto_reset: false, set: false, waiters: 0, age: 0 };
+
+static EVENTS: Mutex<[Event; ALL_EVENTS]> = Mutex::new([UNUSED; ALL_EVENTS]);
+static CHANGED: Condvar = Condvar::new();
+
+pub fn create(is_signal: bool, auto_reset: bool) -> Result<u32, c_int> {
+    let mut events = lock(&EVENTS);
+    let mut ids = if is_signal { 1..SIGNAL_EVENTS } else { SIGNAL_EVENTS..ALL_EVENTS };
+    let id = ids.find(|&id| !events[id].used && events[id].waiters == 0).ok_or(ENOSPC)?;
+    events[id] = Event { used: true, auto_reset, age: 1, ..UNUSED };
+    Ok(id as u32)
+}
+
+pub fn raise(id: u32) {
+    let mut events = lock(&EVENTS);
+    let Some(event) = events.get_mut(id as usize) else { return };
+    let awaited = event.waiters > 0;
+    event.set = !(event.auto_reset && awaited);
+    event.age += 1;
+    drop(events);
+    if awaited {
+        CHANGED.notify_all();
+    }
+}
+
+pub fn reset(id: u32) -> Outcome {
+    lock(&EVENTS).get_mut(id as usize).ok_or(EINVAL)?.set = false;
+    Ok(())
+}
+
+pub fn destroy(id: u32) -> Outcome {
+    raise(id);
+    let mut events = lock(&EVENTS);
+    let event = events.get_mut(id as usize).ok_or(EINVAL)?;
+    (event.set, event.used) = (false, false);
+    Ok(())
+}
+
+pub struct Wait {
+    pub id: u32,
+    /// For a signal, the age that the caller last saw, or 0 if it keeps none. Updated when the wait ends.
+    pub age: u64,
+}
+
+impl Wait {
+    fn tracks_age(&self) -> bool {
+        (self.id as usize) < SIGNAL_EVENTS && self.age != 0
+    }
+}
+
+/// Whether the events fired before the timeout.
+pub fn wait(waits: &mut [Wait], for_all: bool, timeout_ms: u32) -> Result<bool, c_int> {
+    if waits.iter().any(|wait| wait.id as usize >= ALL_EVENTS) {
+        return Err(EINVAL);
+    }
+    let mut events = lock(&EVENTS);
+    // An event has fired once its age differs from the quiet one.
+    let mut quiet_ages = Vec::with_capacity(waits.len());
+    for wait in waits.iter() {
+        let event = &mut events[wait.id as usize];
+        let seen = if wait.tracks_age() { wait.age } else { event.age };
+        quiet_ages.push((wait.id as usize, if event.set { 0 } else { seen }));
+        event.set &= !event.auto_reset;
+        event.waiters += 1;
+    }
+    let fired = |events: &[Event; ALL_EVENTS]| {
+        let count = quiet_ages.iter().filter(|&&(id, quiet)| events[id].age != quiet).count();
+        if for_all { count == quiet_ages.len() } else { count > 0 }
+    };
+    let timeout = Duration::from_millis(timeout_ms.into());
+    let waited = CHANGED.wait_timeout_while(events, timeout, |events| !fired(events));
+    let (mut events, _) = waited.unwrap_or_else(PoisonError::into_inner);
+    let done = fired(&events);
+    for wait in waits {
+        let event = &mut events[wait.id as usize];
+        event.waiters -= 1;
+        if done && wait.tracks_age() {
+            wait.age = event.age;
+        }
+    }
+    Ok(done)
+}

@@ -1,0 +1,6 @@
+//! Everything that needs `unsafe`.
+
+pub mod bus;
+mod drm;
+mod libc_hooks;
+pub mod system;

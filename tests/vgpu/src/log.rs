@@ -1,0 +1,51 @@
+//! The ground truth: one line in `VGPU_LOG` for everything that the device does.
+//!
+//! Columns, separated by tabs: kind, GPU, queue, start, end (`CLOCK_BOOTTIME` nanoseconds), packet header,
+//! bytes moved, name. Each line is one appending write, so processes can share a log and a killed one
+//! loses nothing.
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::sync::LazyLock;
+
+use crate::fail;
+use crate::queue::Queue;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Kernel,
+    Barrier,
+    Copy,
+    Other,
+}
+
+pub struct Work<'a> {
+    pub kind: Kind,
+    pub start: u64,
+    pub end: u64,
+    /// The AQL header, with its barrier bit and fences; 0 on a copy engine.
+    pub header: u16,
+    pub bytes: u64,
+    pub name: &'a str,
+}
+
+static FILE: LazyLock<Option<File>> = LazyLock::new(|| {
+    let path = std::env::var_os("VGPU_LOG").filter(|path| !path.is_empty())?;
+    let file = OpenOptions::new().append(true).create(true).open(&path);
+    Some(file.unwrap_or_else(|error| fail(format_args!("cannot open VGPU_LOG {path:?}: {error}"))))
+});
+
+pub fn write(queue: &Queue, work: &Work<'_>) {
+    let Some(mut file) = FILE.as_ref() else { return };
+    let kind = match work.kind {
+        Kind::Kernel => "kernel",
+        Kind::Barrier => "barrier",
+        Kind::Copy => "copy",
+        Kind::Other => "other",
+    };
+    let Work { start, end, header, bytes, name, .. } = work;
+    let line = format!("{kind}\t{}\t{}\t{start}\t{end}\t{header}\t{bytes}\t{name}\n", queue.gpu, queue.id);
+    if let Err(error) = file.write_all(line.as_bytes()) {
+        fail(format_args!("cannot write VGPU_LOG: {error}"));
+    }
+}

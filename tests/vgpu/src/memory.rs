@@ -1,0 +1,136 @@
+//! GPU memory: one sparse file, in which no range is used twice.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Mutex, OnceLock};
+
+use libc::{EINVAL, ENOMEM, c_int};
+
+use crate::config::{MAX_GPUS, VRAM_BYTES};
+use crate::driver::Outcome;
+use crate::ffi::bus::Address;
+use crate::ffi::system;
+use crate::{fail, lock};
+
+const FILE_BYTES: u64 = 1 << 60;
+pub const EVENT_PAGE_OFFSET: u64 = 1 << 19;
+
+pub struct Backing {
+    pub file: File,
+    /// Device and inode, by which duplicates of `file` are recognized.
+    identity: (u64, u64),
+}
+
+static BACKING: OnceLock<Backing> = OnceLock::new();
+
+pub fn backing() -> &'static Backing {
+    let create = || -> std::io::Result<Backing> {
+        let file = system::memory_file()?;
+        file.set_len(FILE_BYTES)?;
+        let metadata = file.metadata()?;
+        Ok(Backing { file, identity: (metadata.dev(), metadata.ino()) })
+    };
+    BACKING.get_or_init(|| create().unwrap_or_else(|error| fail(format_args!("no GPU memory: {error}"))))
+}
+
+pub fn backing_identity() -> Option<(u64, u64)> {
+    BACKING.get().map(|backing| backing.identity)
+}
+
+/// The GPU goes in the high bits: ROCm 5.2 takes the low 32 as the offset within its first doorbell page.
+pub fn doorbell_offset(gpu: u32, queue: u32) -> u64 {
+    FILE_BYTES / 2 + (u64::from(gpu) << 46) + u64::from(queue) * 8
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Vram,
+    System,
+    /// Host memory, which gets a second address that only the GPU uses.
+    Pinned {
+        host: u64,
+    },
+    Doorbell,
+}
+
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    pub handle: u64,
+    pub file_offset: Option<u64>,
+    gpu: u32,
+    address: u64,
+    size: u64,
+    kind: Kind,
+}
+
+struct Heap {
+    by_handle: BTreeMap<u64, Allocation>,
+    next_handle: u64,
+    next_offset: u64,
+    vram_used: [u64; MAX_GPUS as usize],
+}
+
+static HEAP: Mutex<Heap> = Mutex::new(Heap {
+    by_handle: BTreeMap::new(),
+    next_handle: 1,
+    next_offset: 2 * EVENT_PAGE_OFFSET,
+    vram_used: [0; MAX_GPUS as usize],
+});
+
+pub fn allocate(gpu: u32, address: u64, size: u64, kind: Kind) -> Result<Allocation, c_int> {
+    let mut heap = lock(&HEAP);
+    let vram = if kind == Kind::Vram { size } else { 0 };
+    if vram > VRAM_BYTES - heap.vram_used[gpu as usize] {
+        return Err(ENOMEM);
+    }
+    let file_offset = matches!(kind, Kind::Vram | Kind::System).then_some(heap.next_offset);
+    if let Some(offset) = file_offset {
+        heap.next_offset += size.next_multiple_of(1 << 16);
+        // The runtime has reserved the range, but may never map it for the host.
+        if address != 0 {
+            system::map_reserved(address, size, &backing().file, offset)
+                .map_err(|error| error.raw_os_error().unwrap_or(ENOMEM))?;
+        }
+    }
+    let allocation = Allocation { handle: heap.next_handle, file_offset, gpu, address, size, kind };
+    heap.next_handle += 1;
+    heap.vram_used[gpu as usize] += vram;
+    heap.by_handle.insert(allocation.handle, allocation);
+    Ok(allocation)
+}
+
+pub fn release(handle: u64) -> Outcome {
+    let mut heap = lock(&HEAP);
+    let allocation = heap.by_handle.remove(&handle).ok_or(EINVAL)?;
+    if allocation.kind == Kind::Vram {
+        heap.vram_used[allocation.gpu as usize] -= allocation.size;
+    }
+    if let Some(offset) = allocation.file_offset {
+        system::punch_hole(&backing().file, offset, allocation.size);
+    }
+    Ok(())
+}
+
+pub fn vram_free(gpu: u32) -> u64 {
+    VRAM_BYTES - lock(&HEAP).vram_used[gpu as usize]
+}
+
+fn containing(address: u64) -> Option<Allocation> {
+    let heap = lock(&HEAP);
+    heap.by_handle.values().rev().find(|found| address.wrapping_sub(found.address) < found.size).copied()
+}
+
+pub fn allocation_base(address: u64) -> Option<u64> {
+    containing(address).map(|allocation| allocation.address)
+}
+
+/// Where the host finds what the GPU knows at `address`.
+pub fn translate(address: u64) -> Address {
+    match containing(address) {
+        Some(Allocation { kind: Kind::Pinned { host }, address: base, .. }) => {
+            Address(host + (address - base))
+        }
+        _ => Address(address),
+    }
+}
