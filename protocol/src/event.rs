@@ -1,0 +1,191 @@
+//! The event model, shared by every back end and file format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Interval;
+
+/// Counts a host's GPUs as the driver does, ignoring visibility masks.
+pub type GpuIndex = u32;
+/// Stands for a [`Definition`] of the same process. Each kind of definition has its own ids.
+pub type Id = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    Kernel(Kernel),
+    Barrier(Barrier),
+    Copy(Transfer),
+    Api(ApiCall),
+    Range(Range),
+    Mark {
+        at: u64,
+        thread: u32,
+        range: Id,
+    },
+    Sample {
+        at: u64,
+        gpu: GpuIndex,
+        counter: Id,
+        value: f64,
+    },
+    /// This many events happened that could not be timed or kept.
+    Lost {
+        at: u64,
+        count: u64,
+    },
+    /// No later event on `track` starts before `until`.
+    Progress {
+        track: Track,
+        until: u64,
+    },
+}
+
+/// Something that is either busy or idle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Track {
+    Kernels(GpuIndex),
+    /// All copies, on whatever GPU.
+    Copies,
+}
+
+/// Who asked for a piece of GPU work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub enqueued: u64,
+    pub thread: u32,
+    /// That of the API call which was open; 0 if none was.
+    pub correlation: u64,
+    /// The stream's handle, where the call names one. 0 is the default stream.
+    pub stream: Option<u64>,
+    /// The innermost open range.
+    pub range: Option<Id>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// In work-items.
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    /// Per workgroup.
+    pub lds_bytes: u32,
+    /// Per work-item.
+    pub scratch_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    pub symbol: Id,
+    pub gpu: GpuIndex,
+    pub queue: u32,
+    pub shape: Shape,
+    /// The packet's index in its queue.
+    pub sequence: u64,
+    pub time: Interval,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Barrier {
+    pub gpu: GpuIndex,
+    pub queue: u32,
+    pub sequence: u64,
+    pub time: Interval,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Direction {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    /// The source if that is a GPU, else the destination.
+    pub gpu: Option<GpuIndex>,
+    pub direction: Direction,
+    pub bytes: Option<u64>,
+    pub time: Interval,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ApiCall {
+    pub function: Id,
+    pub thread: u32,
+    pub correlation: u64,
+    pub time: Interval,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    pub range: Id,
+    pub thread: u32,
+    pub time: Interval,
+}
+
+impl Event {
+    /// When it happened; `None` for [`Event::Progress`], which does not happen.
+    pub fn time(&self) -> Option<Interval> {
+        match *self {
+            Self::Kernel(Kernel { time, .. })
+            | Self::Barrier(Barrier { time, .. })
+            | Self::Copy(Transfer { time, .. })
+            | Self::Api(ApiCall { time, .. })
+            | Self::Range(Range { time, .. }) => Some(time),
+            Self::Mark { at, .. } | Self::Sample { at, .. } | Self::Lost { at, .. } => {
+                Some(Interval::new(at, at))
+            }
+            Self::Progress { .. } => None,
+        }
+    }
+}
+
+/// Gives an id its meaning. It precedes the id's first use.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Definition {
+    Gpu(Gpu),
+    /// `name` is as in the code object: mangled, perhaps with `.kd`.
+    Symbol {
+        id: Id,
+        name: String,
+        registers: Option<Registers>,
+    },
+    Function {
+        id: Id,
+        domain: String,
+        name: String,
+    },
+    /// One id for each path of nested ranges.
+    Range {
+        id: Id,
+        parent: Option<Id>,
+        name: String,
+    },
+    Counter {
+        id: Id,
+        name: String,
+        unit: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub index: GpuIndex,
+    pub pci: Option<String>,
+    /// Tells apart GPUs that are parts of one card.
+    pub partition: u32,
+    pub name: Option<String>,
+    /// Such as `gfx942`.
+    pub architecture: Option<String>,
+}
+
+/// As allocated, so rounded up to the chip's granule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Registers {
+    pub vector: u16,
+    /// Unknown where the descriptor does not count them apart.
+    pub accumulation: Option<u16>,
+    pub scalar: u16,
+}

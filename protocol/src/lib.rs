@@ -1,0 +1,28 @@
+//! What the probe, the viewer and trace files have in common: events, the one aggregator, and wire messages.
+//!
+//! Every time is in nanoseconds on the host's `CLOCK_BOOTTIME`.
+//!
+//! The serialized types here are a released format. Append variants to enums; never reorder or remove them,
+//! and never change a struct's fields.
+
+mod aggregator;
+pub mod endpoint;
+mod event;
+mod interval;
+mod message;
+mod occupancy;
+pub mod process;
+pub mod settings;
+mod tally;
+mod timeline;
+mod timing;
+pub mod wire;
+
+pub use aggregator::Aggregator;
+pub use event::*;
+pub use interval::{Interval, now_ns};
+pub use message::*;
+pub use occupancy::{GAP_EDGES_NS, Gaps, Occupancy};
+pub use tally::*;
+pub use timeline::Timeline;
+pub use timing::Timing;

@@ -1,0 +1,109 @@
+//! What a probe and a viewer say to each other. `docs/formats.md` gives the order.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::process::ProcessKey;
+use crate::{Definition, Event, GpuIndex, Id, Interval, Merge, Occupancy, Tallies, Track, wire};
+
+/// From a probe to a viewer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    Hello(Hello),
+    Definitions(Vec<Definition>),
+    Events(#[serde(with = "wire::relative")] Vec<Event>),
+    Busy(Vec<BusyStretches>),
+    Update(Box<Update>),
+    /// Ends each round of messages.
+    Status(Status),
+    /// The process has sent everything.
+    Goodbye,
+}
+
+impl wire::Framed for Message {
+    const KINDS: u8 = 7;
+    const MAX_BYTES: usize = 64 << 20;
+}
+
+/// From a viewer to a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    Subscribe(Subscription),
+}
+
+impl wire::Framed for Control {
+    const KINDS: u8 = 1;
+    const MAX_BYTES: usize = 64 << 10;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    /// Aggregate only this stretch of time. Only a connection's first subscription sets it.
+    pub window: Option<Interval>,
+    /// Send raw events too.
+    pub events: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub key: ProcessKey,
+    pub command: String,
+    pub rank: Option<u32>,
+    /// From when its events are known.
+    pub since: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    /// Since the previous update. A connection's first has the totals so far.
+    pub tallies: Tallies,
+    /// The totals of the tracks that changed.
+    pub occupancy: BTreeMap<Track, Occupancy>,
+}
+
+impl Merge for Update {
+    fn merge(&mut self, later: &Self) {
+        self.tallies.merge(&later.tallies);
+        self.occupancy.extend(&later.occupancy);
+    }
+}
+
+/// When a process kept a track busy, for the viewer to unite with other processes' stretches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BusyStretches {
+    pub track: Track,
+    /// No later stretch starts before this.
+    pub complete_until: u64,
+    /// Earlier stretches were not sent, because the viewer came late or fell behind.
+    pub missed: bool,
+    /// In no order; they may overlap.
+    #[serde(with = "wire::relative")]
+    pub stretches: Vec<Interval>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub at: u64,
+    /// Such as `HIP 6.3.42134`.
+    pub runtime: String,
+    pub running: Vec<Running>,
+    /// All that still apply.
+    pub notes: Vec<Note>,
+}
+
+/// A kernel at the head of its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Running {
+    pub gpu: GpuIndex,
+    pub symbol: Id,
+    /// Inferred: the device reports a start only with the end.
+    pub since: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub text: String,
+    /// Whether it means that figures are missing.
+    pub incomplete: bool,
+}

@@ -1,0 +1,140 @@
+//! Sums by name. They merge, so intervals add up to a run and processes to a job.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Direction, GpuIndex, Id, Kernel, Shape, Timing};
+
+/// Copies are kept apart by size, as rpt shows them, until there are this many kinds.
+pub const MAX_COPY_KINDS: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tallies {
+    pub kernels: BTreeMap<(GpuIndex, Id), KernelTally>,
+    pub api: BTreeMap<Id, Timing>,
+    pub ranges: BTreeMap<Id, RangeTally>,
+    pub copies: BTreeMap<CopyKind, CopyTally>,
+    pub barriers: BTreeMap<GpuIndex, Timing>,
+    pub counters: BTreeMap<(GpuIndex, Id), CounterTally>,
+    /// The first kernel to start and the last to end.
+    pub ends: Option<[Kernel; 2]>,
+    pub lost: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KernelTally {
+    pub timing: Timing,
+    pub last_shape: Shape,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RangeTally {
+    pub calls: u64,
+    pub total_ns: u64,
+    /// Time of the kernels launched while this was the innermost range.
+    pub gpu_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CopyKind {
+    pub gpu: Option<GpuIndex>,
+    pub direction: Direction,
+    /// The size of each copy; `None` for unknown or mixed sizes.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CopyTally {
+    pub timing: Timing,
+    pub bytes: u64,
+    /// Copies that are missing from `bytes`.
+    pub of_unknown_size: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CounterTally {
+    pub samples: u64,
+    pub sum: f64,
+    pub max: f64,
+    pub last: f64,
+}
+
+pub trait Merge: Default {
+    /// Adds `later`, which wins where only the latest value is kept.
+    fn merge(&mut self, later: &Self);
+}
+
+impl Merge for Timing {
+    fn merge(&mut self, later: &Self) {
+        Self::merge(self, later);
+    }
+}
+
+impl Merge for KernelTally {
+    fn merge(&mut self, later: &Self) {
+        self.timing.merge(&later.timing);
+        self.last_shape = later.last_shape;
+    }
+}
+
+impl Merge for RangeTally {
+    fn merge(&mut self, later: &Self) {
+        self.calls = self.calls.saturating_add(later.calls);
+        self.total_ns = self.total_ns.saturating_add(later.total_ns);
+        self.gpu_ns = self.gpu_ns.saturating_add(later.gpu_ns);
+    }
+}
+
+impl Merge for CopyTally {
+    fn merge(&mut self, later: &Self) {
+        self.timing.merge(&later.timing);
+        self.bytes = self.bytes.saturating_add(later.bytes);
+        self.of_unknown_size = self.of_unknown_size.saturating_add(later.of_unknown_size);
+    }
+}
+
+impl Merge for CounterTally {
+    fn merge(&mut self, later: &Self) {
+        self.max = if self.samples == 0 { later.max } else { self.max.max(later.max) };
+        self.samples = self.samples.saturating_add(later.samples);
+        self.sum += later.sum;
+        self.last = later.last;
+    }
+}
+
+impl Merge for Tallies {
+    fn merge(&mut self, later: &Self) {
+        merge_maps(&mut self.kernels, &later.kernels);
+        merge_maps(&mut self.api, &later.api);
+        merge_maps(&mut self.ranges, &later.ranges);
+        merge_maps(&mut self.barriers, &later.barriers);
+        merge_maps(&mut self.counters, &later.counters);
+        later.copies.iter().for_each(|(&kind, tally)| self.add_copies(kind, tally));
+        later.ends.iter().flatten().for_each(|kernel| self.note_ends(kernel));
+        self.lost = self.lost.saturating_add(later.lost);
+    }
+}
+
+fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
+    later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
+}
+
+impl Tallies {
+    pub(crate) fn add_copies(&mut self, mut kind: CopyKind, tally: &CopyTally) {
+        if self.copies.len() >= MAX_COPY_KINDS && !self.copies.contains_key(&kind) {
+            kind.bytes = None;
+        }
+        self.copies.entry(kind).or_default().merge(tally);
+    }
+
+    pub(crate) fn note_ends(&mut self, kernel: &Kernel) {
+        let [first, last] = self.ends.get_or_insert([*kernel; 2]);
+        if kernel.time.start < first.time.start {
+            *first = *kernel;
+        }
+        if kernel.time.end > last.time.end {
+            *last = *kernel;
+        }
+    }
+}

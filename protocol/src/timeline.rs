@@ -1,0 +1,124 @@
+//! Unites intervals that arrive out of order, in bounded memory.
+//!
+//! A gap is final only once no work in flight can fall into it, so recent stretches stay open. One kernel
+//! can hold them open for hours while millions finish beside it. That kernel starts near the oldest open
+//! stretch and ends near the newest, so the middle is folded into sums: it ends up either covered whole or
+//! untouched, and both are exact.
+
+use crate::interval::extend_stretches;
+use crate::{Interval, Occupancy};
+
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    settled: Occupancy,
+    /// Sorted and apart. None overlaps `folded`.
+    open: Vec<Interval>,
+    folded: Occupancy,
+    unsorted: Vec<Interval>,
+    /// How many stretches stay open on each side of `folded`.
+    detail: usize,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self::with_detail(1 << 16)
+    }
+}
+
+impl Timeline {
+    pub fn with_detail(detail: usize) -> Self {
+        let nothing = Occupancy::default();
+        Self { settled: nothing, open: Vec::new(), folded: nothing, unsorted: Vec::new(), detail }
+    }
+
+    pub fn insert(&mut self, mut interval: Interval) {
+        let settled_end = self.settled.span.map_or(0, |span| span.end);
+        if interval.start < settled_end {
+            self.settled.approximate = true;
+            if interval.end <= settled_end {
+                return;
+            }
+            interval.start = settled_end;
+        }
+        extend_stretches(&mut self.unsorted, interval);
+    }
+
+    /// Declares that nothing will start before `until` any more, and returns what that made final.
+    pub fn settle(&mut self, until: u64) -> Occupancy {
+        self.sort_in();
+        let mut done = Occupancy::default();
+        let mut until = until;
+        if let Some(block) = self.folded.span {
+            if block.end <= until {
+                let before = self.open.partition_point(|stretch| stretch.end <= block.start);
+                self.open.drain(..before).for_each(|stretch| done.push(stretch));
+                done.append(&std::mem::take(&mut self.folded));
+            } else {
+                until = until.min(block.start);
+            }
+        }
+        let whole = self.open.partition_point(|stretch| stretch.end < until);
+        self.open.drain(..whole).for_each(|stretch| done.push(stretch));
+        if let Some(straddling) = self.open.first_mut().filter(|stretch| stretch.start < until) {
+            done.push(Interval::new(std::mem::replace(&mut straddling.start, until), until));
+        }
+        self.settled.append(&done);
+        self.fold();
+        done
+    }
+
+    /// Everything so far, as if nothing were in flight.
+    pub fn occupancy(&mut self) -> Occupancy {
+        self.sort_in();
+        self.fold();
+        let mut total = self.settled;
+        let (before, after) = self.open.split_at(self.open_before_fold());
+        before.iter().for_each(|&stretch| total.push(stretch));
+        total.append(&self.folded);
+        after.iter().for_each(|&stretch| total.push(stretch));
+        total
+    }
+
+    pub fn open_stretches(&self) -> usize {
+        self.open.len() + self.unsorted.len()
+    }
+
+    fn open_before_fold(&self) -> usize {
+        let fold_start = self.folded.span.map_or(u64::MAX, |block| block.start);
+        self.open.partition_point(|stretch| stretch.end <= fold_start)
+    }
+
+    fn sort_in(&mut self) {
+        let Some(earliest) = self.unsorted.iter().map(|interval| interval.start).min() else { return };
+        let untouched = self.open.partition_point(|stretch| stretch.end < earliest);
+        self.unsorted.extend(self.open.drain(untouched..));
+        self.unsorted.sort_by_key(|interval| interval.start);
+        self.unsorted.drain(..).for_each(|interval| extend_stretches(&mut self.open, interval));
+        self.clear_overlap_with_fold();
+    }
+
+    fn clear_overlap_with_fold(&mut self) {
+        let Some(block) = self.folded.span else { return };
+        let first = self.open_before_fold();
+        let overlapping = self.open[first..].partition_point(|stretch| stretch.start < block.end);
+        if overlapping == 0 {
+            return;
+        }
+        let reach = Interval::new(self.open[first].start, self.open[first + overlapping - 1].end);
+        if overlapping == 1 && reach.start <= block.start && reach.end >= block.end {
+            self.folded = Occupancy::default();
+            return;
+        }
+        self.folded.approximate = true;
+        let outside = [Interval::new(reach.start, block.start), Interval::new(block.end, reach.end)];
+        self.open.splice(first..first + overlapping, outside.into_iter().filter(|part| part.duration() > 0));
+    }
+
+    fn fold(&mut self) {
+        let first = if self.folded.span.is_some() { self.open_before_fold() } else { self.detail };
+        let last = self.open.len().saturating_sub(self.detail);
+        if first < last {
+            self.open.drain(first..last).for_each(|stretch| self.folded.push(stretch));
+        }
+    }
+}

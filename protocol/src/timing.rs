@@ -1,0 +1,110 @@
+//! Durations of one kind of thing: exact totals, and a sparse HDR histogram for percentiles.
+//!
+//! The buckets are those of an HDR histogram with two significant digits. A full one takes tens of
+//! kilobytes and a program can have 50,000 kernel names, so only buckets in use are kept.
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+const SIGNIFICANT_DIGITS: u8 = 2;
+const MANTISSA_BITS: u32 = 7;
+/// The largest value that `hdrhistogram` takes: over a century.
+const LONGEST_NS: u64 = u64::MAX / 4;
+
+fn bucket_of(value: u64) -> u16 {
+    let shift = (value | 1 << MANTISSA_BITS).ilog2() - MANTISSA_BITS;
+    ((u64::from(shift) << MANTISSA_BITS) + (value >> shift)) as u16
+}
+
+fn lowest_in(bucket: u16) -> u64 {
+    let shift = (u32::from(bucket) >> MANTISSA_BITS).saturating_sub(1);
+    (u64::from(bucket) - (u64::from(shift) << MANTISSA_BITS)).unbounded_shl(shift)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timing {
+    pub calls: u64,
+    /// Counts only what lies inside the window. The other figures describe whole calls.
+    pub total_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    /// Bucket and count, sorted by bucket.
+    buckets: Vec<(u16, u64)>,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { calls: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, buckets: Vec::new() }
+    }
+}
+
+impl Timing {
+    pub fn merge(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.add_buckets(other.buckets.iter().copied());
+    }
+
+    fn add_buckets(&mut self, buckets: impl Iterator<Item = (u16, u64)>) {
+        self.buckets.extend(buckets);
+        // Two sorted runs, which the stable sort merges in linear time.
+        self.buckets.sort_by_key(|&(bucket, _)| bucket);
+        self.buckets.dedup_by(|next, kept| {
+            let same = next.0 == kept.0;
+            if same {
+                kept.1 = kept.1.saturating_add(next.1);
+            }
+            same
+        });
+    }
+
+    /// The durations at these quantiles (0 to 1), within 1 %; `None` without calls.
+    pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> Option<[u64; N]> {
+        if self.buckets.is_empty() {
+            return None;
+        }
+        let highest = self.max_ns.clamp(2, LONGEST_NS);
+        let mut histogram = Histogram::<u64>::new_with_max(highest, SIGNIFICANT_DIGITS).ok()?;
+        for &(bucket, count) in &self.buckets {
+            histogram.saturating_record_n(lowest_in(bucket), count);
+        }
+        let middle_of_bucket = |quantile| histogram.median_equivalent(histogram.value_at_quantile(quantile));
+        Some(quantiles.map(|quantile| middle_of_bucket(quantile).max(self.min_ns).min(self.max_ns)))
+    }
+}
+
+/// Builds a [`Timing`] quickly, by sorting durations into buckets a batch at a time.
+#[derive(Default)]
+pub(crate) struct TimingRecorder {
+    timing: Timing,
+    batch: Vec<u16>,
+}
+
+impl TimingRecorder {
+    const BATCH: usize = 4096;
+
+    pub fn record(&mut self, whole_ns: u64, in_window_ns: u64) {
+        let timing = &mut self.timing;
+        timing.calls += 1;
+        timing.total_ns = timing.total_ns.saturating_add(in_window_ns);
+        timing.min_ns = timing.min_ns.min(whole_ns);
+        timing.max_ns = timing.max_ns.max(whole_ns);
+        self.batch.push(bucket_of(whole_ns));
+        if self.batch.len() == Self::BATCH {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.batch.sort_unstable();
+        self.timing.add_buckets(self.batch.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u64)));
+        self.batch.clear();
+    }
+
+    pub fn finish(mut self) -> Timing {
+        self.flush();
+        self.timing
+    }
+}

@@ -1,0 +1,83 @@
+use proptest::prelude::*;
+use rocmtop_protocol::wire::{self, Decoder, Error, Framed};
+use rocmtop_protocol::*;
+
+use crate::seeded;
+
+fn event() -> impl Strategy<Value = Event> {
+    (0..7_u8, any::<[u64; 4]>(), any::<u32>()).prop_map(|(kind, [a, b, c, d], id)| {
+        let time = Interval::new(a, b);
+        let origin =
+            Some(Origin { enqueued: c, thread: id, correlation: d, stream: Some(a), range: Some(id) });
+        match kind {
+            0 => Event::Kernel(Kernel { symbol: id, sequence: c, time, origin, ..Kernel::default() }),
+            1 => Event::Barrier(Barrier { gpu: id, queue: id, sequence: d, time, origin: None }),
+            2 => Event::Copy(Transfer {
+                gpu: None,
+                direction: Direction::HostToHost,
+                bytes: Some(c),
+                time,
+                origin,
+            }),
+            3 => Event::Api(ApiCall { function: id, thread: id, correlation: c, time }),
+            4 => Event::Range(Range { range: id, thread: id, time }),
+            5 => Event::Sample { at: a, gpu: id, counter: id, value: b as f64 },
+            _ => Event::Progress { track: Track::Kernels(id), until: a },
+        }
+    })
+}
+
+fn decode_all(bytes: &[u8], piece: usize) -> Result<Vec<Message>, Error> {
+    let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
+    for piece in bytes.chunks(piece) {
+        decoder.feed(piece);
+        while let Some(message) = decoder.next_message()? {
+            messages.push(message);
+        }
+    }
+    Ok(messages)
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn messages_survive_being_cut_anywhere(
+        batches in prop::collection::vec(prop::collection::vec(event(), 0..20), 0..5),
+        piece in 1..200_usize,
+    ) {
+        let messages: Vec<_> = batches.into_iter().map(Message::Events).chain([Message::Goodbye]).collect();
+        let mut bytes = wire::greeting();
+        messages.iter().for_each(|message| wire::encode(message, &mut bytes).unwrap());
+        prop_assert_eq!(decode_all(&bytes, piece).unwrap(), messages);
+    }
+
+    #[test]
+    fn whatever_garbage_decodes_to_can_be_aggregated(kind in 0..8_u8, garbage in prop::collection::vec(0..12_u8, 0..80)) {
+        let (mut aggregator, mut total) = (Aggregator::new(None), Update::default());
+        match wire::decode(&[&[kind], &garbage[..]].concat()) {
+            Ok(Some(Message::Events(events))) => events.iter().for_each(|event| aggregator.add(event)),
+            Ok(Some(Message::Update(update))) => total.merge(&update),
+            _ => {}
+        }
+        total.merge(&aggregator.take().0);
+        for timing in total.tallies.api.values() {
+            prop_assert!(timing.quantiles([0.5]).is_none_or(|[median]| median <= timing.max_ns));
+        }
+    }
+}
+
+#[test]
+fn strangers_other_versions_and_huge_frames_are_refused_at_once() {
+    assert!(matches!(decode_all(b"GET", 9), Err(Error::Stranger)));
+    assert!(matches!(decode_all(b"rocmtop\n\x07\0\0\0", 9), Err(Error::Version(7))));
+    assert!(matches!(decode_all(b"rocmtop\n\x01\0\0\0\xff\xff\xff\xff", 9), Err(Error::TooLong { .. })));
+}
+
+#[test]
+fn a_kind_from_a_later_release_is_skipped() {
+    let mut bytes = [&wire::greeting()[..], &[2, 0, 0, 0, Message::KINDS, 99]].concat();
+    wire::encode(&Message::Goodbye, &mut bytes).unwrap();
+    assert_eq!(bytes.last(), Some(&(Message::KINDS - 1)), "Goodbye is the last kind");
+    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye]);
+}
