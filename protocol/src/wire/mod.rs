@@ -74,6 +74,11 @@ impl<T: Framed> Default for Decoder<T> {
 }
 
 impl<T: Framed> Decoder<T> {
+    /// For frames that are not on a socket.
+    pub fn without_greeting() -> Self {
+        Self { greeted: true, ..Self::default() }
+    }
+
     pub fn feed(&mut self, bytes: &[u8]) {
         self.buffer.drain(..std::mem::take(&mut self.consumed));
         self.buffer.extend_from_slice(bytes);

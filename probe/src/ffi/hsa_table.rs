@@ -1,0 +1,84 @@
+//! The dispatch tables that HSA hands to tools. Overwriting a slot hooks the function for the whole process.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use super::libraries::same_library;
+use super::thunks;
+use crate::host::functions::{HSA_AMD, HSA_CORE, Table};
+
+#[repr(C)]
+pub struct Header {
+    pub major: u32,
+    pub bytes: u32,
+    step: u32,
+    reserved: u32,
+}
+
+#[repr(C)]
+pub struct Root {
+    pub header: Header,
+    pub core: *mut Header,
+    pub amd: *mut Header,
+}
+
+pub struct Tables {
+    root: usize,
+    parts: [(Table, &'static [AtomicUsize]); 2],
+}
+
+impl Tables {
+    /// # Safety
+    /// `root` is the runtime's table, which lives as long as the runtime's library.
+    pub unsafe fn new(root: *const Root) -> Result<Self, String> {
+        // SAFETY: the caller's duty. Each table states its size, and its slots follow its header.
+        unsafe {
+            let Root { header, core, amd } = &*root;
+            // Within a major version, slots are only ever appended.
+            if !matches!(header.major, 2 | 3) || (**core).major != 2 || (**amd).major != 2 {
+                return Err(format!(
+                    "its dispatch table has version {}; ROCm 6 and 7 have 2 or 3",
+                    header.major
+                ));
+            }
+            let slots = |table: *mut Header| {
+                let count = ((*table).bytes as usize).saturating_sub(size_of::<Header>()) / 8;
+                std::slice::from_raw_parts(table.add(1).cast::<AtomicUsize>(), count)
+            };
+            Ok(Self { root: root as usize, parts: [(HSA_CORE, slots(*core)), (HSA_AMD, slots(*amd))] })
+        }
+    }
+
+    fn slot(&self, name: &str) -> Option<&'static AtomicUsize> {
+        self.parts.iter().find_map(|&(table, slots)| slots.get(table.slot_of(name)?))
+    }
+
+    /// What the slot holds; `None` if this runtime is too old to have it.
+    ///
+    /// # Safety
+    /// `F` is the type of the function `name`.
+    pub unsafe fn get<F: Copy>(&self, name: &str) -> Option<F> {
+        let address = Some(self.slot(name)?.load(SeqCst)).filter(|&address| address != 0)?;
+        // SAFETY: the caller's duty.
+        Some(unsafe { std::mem::transmute_copy(&address) })
+    }
+
+    /// Does nothing if this runtime lacks the function.
+    ///
+    /// # Safety
+    /// `F` is the type of the function `name`.
+    pub unsafe fn set<F: Copy>(&self, name: &str, hook: F) {
+        if let Some(slot) = self.slot(name).filter(|slot| slot.load(SeqCst) != 0) {
+            // SAFETY: the caller's duty: `F` is a function pointer.
+            slot.store(unsafe { std::mem::transmute_copy(&hook) }, SeqCst);
+        }
+    }
+
+    /// Whether another tool got to this slot before us.
+    pub fn is_hooked(&self, name: &str) -> bool {
+        self.slot(name).is_some_and(|slot| !same_library(slot.load(SeqCst), self.root))
+    }
+
+    pub fn time_every_function(&self) {
+        self.parts.iter().for_each(|&(table, slots)| thunks::wrap(table, slots));
+    }
+}

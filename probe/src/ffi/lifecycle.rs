@@ -1,0 +1,146 @@
+//! Loading, the runtime's start and end, `fork` and `exit`.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{MutexGuard, Once};
+
+use super::hsa::Hsa;
+use super::hsa_table::{Root, Tables};
+use super::{hooks, shielded_slow};
+use crate::gpu::Backend;
+use crate::registry::{self, Registry};
+use crate::{APIS, host, worker};
+
+/// Never freed: a hook may still be running on another thread when the runtime shuts down.
+static BACKEND: AtomicPtr<Backend> = AtomicPtr::new(std::ptr::null_mut());
+/// How many `hsa_init` calls are not yet matched by `hsa_shut_down`.
+static REFERENCES: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn backend() -> Option<&'static Backend> {
+    // SAFETY: null, or leaked.
+    unsafe { BACKEND.load(Acquire).as_ref() }
+}
+
+/// Has the runtime find us among the loaded libraries even if the program overwrites `HSA_TOOLS_LIB`.
+#[unsafe(no_mangle)]
+static HSA_AMD_TOOL_PRIORITY: u32 = 0;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn OnLoad(table: *const Root, _version: u64, _failed: u64, _failed_names: usize) -> bool {
+    // SAFETY: the runtime passes its table.
+    shielded_slow(|| unsafe { runtime_started(table) });
+    true
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn OnUnload() {
+    if REFERENCES.swap(0, AcqRel) > 0 {
+        shielded_slow(runtime_ending);
+    }
+}
+
+/// # Safety
+/// `table` is the runtime's, and the runtime is ready for calls.
+pub unsafe fn runtime_started(table: *const Root) {
+    // We may hear of the same start twice, from register and as a tool.
+    if REFERENCES.compare_exchange(0, 1, AcqRel, Acquire).is_err() || worker::has_finished() {
+        return;
+    }
+    static AT_EXIT: Once = Once::new();
+    // SAFETY: the handler is in a library that is never unloaded.
+    AT_EXIT.call_once(|| _ = unsafe { libc::atexit(on_exit_begun) });
+    // SAFETY: the caller's duty.
+    let hooked = unsafe { Tables::new(table) }.and_then(|tables| Ok(hook(&tables, Hsa::new(&tables)?)));
+    let backend = hooked.inspect_err(|reason| {
+        registry::note_missing(format!(
+            "the probe is off: it cannot work with this HSA runtime, because {reason}"
+        ));
+    });
+    super::watch_libraries();
+    worker::start(backend.ok());
+}
+
+fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
+    let backend: &Backend = Box::leak(Box::new(Backend::new(hsa)));
+    BACKEND.store(std::ptr::from_ref(backend).cast_mut(), Release);
+    // SAFETY: takes no pointers.
+    unsafe { (backend.hsa.functions.profile_copies)(true) };
+    hooks::install(tables);
+    if APIS.hsa {
+        tables.time_every_function();
+    }
+    backend
+}
+
+pub fn runtime_retained() {
+    REFERENCES.fetch_add(1, Relaxed);
+}
+
+pub fn runtime_released() {
+    if REFERENCES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1) {
+        runtime_ending();
+    }
+}
+
+fn runtime_ending() {
+    let Some(backend) = backend() else { return };
+    if worker::detach() {
+        backend.stop_timing();
+        backend.destroy_signals();
+    }
+}
+
+extern "C" fn on_exit_begun() {
+    shielded_slow(worker::stop_making_signals);
+}
+
+thread_local! {
+    static HELD_FOR_FORK: Cell<Option<ManuallyDrop<MutexGuard<'static, Registry>>>> = const { Cell::new(None) };
+}
+
+extern "C" fn before_fork() {
+    HELD_FOR_FORK.set(Some(ManuallyDrop::new(registry::lock())));
+}
+
+extern "C" fn after_fork() {
+    drop(HELD_FOR_FORK.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn after_fork_in_child() {
+    after_fork();
+    shielded_slow(|| {
+        host::thread::forget_id();
+        host::reader::disown_earlier_records();
+        // A runtime that has started is of no use to a child, so neither are we.
+        worker::disown();
+        backend().inspect(|backend| backend.stop_timing());
+    });
+}
+
+extern "C" fn on_load() {
+    // This copy of the standard library is ours alone, so a Rust program's own hook is untouched.
+    std::panic::set_hook(Box::new(crate::loss::note_panic));
+    // SAFETY: the handlers are in a library that is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
+}
+
+/// Runs after the program's own exit handlers and destructors, which may still use the GPU, and before the
+/// runtime's.
+extern "C" fn on_unload() {
+    shielded_slow(|| {
+        super::check_slots();
+        worker::finish();
+        backend().inspect(|backend| backend.stop_timing());
+    });
+}
+
+#[cfg_attr(not(test), used, unsafe(link_section = ".init_array"))]
+#[cfg_attr(test, expect(dead_code, reason = "a test binary needs its own panic hook"))]
+static ON_LOAD: extern "C" fn() = on_load;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static ON_UNLOAD: extern "C" fn() = on_unload;

@@ -1,0 +1,44 @@
+//! ROCm's interfaces, declared in our own words, and everything else that needs `unsafe`.
+//!
+//! `layout_tests` checks the declarations against AMD's headers.
+
+mod callback_slot;
+mod hip;
+mod hooks;
+pub mod hsa;
+mod hsa_table;
+#[cfg(test)]
+mod layout_tests;
+mod libraries;
+mod lifecycle;
+mod register;
+mod roctx;
+pub mod system;
+mod thunks;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Looks for HIP and ROCTx among libraries loaded since the last call, and for rivals in their slots.
+pub fn watch_libraries() {
+    if libraries::changed() {
+        hip::claim_tracer_slot();
+        roctx::claim_tracer_slot();
+    }
+    check_slots();
+}
+
+pub fn check_slots() {
+    hip::check_tracer_slot();
+}
+
+/// Runs our part of a hook. A panic is reported as a note and never reaches the program.
+#[inline]
+fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// As [`shielded`], for work that may call into libc and so change `errno`.
+fn shielded_slow<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _errno = system::SavedErrno::new();
+    shielded(work)
+}

@@ -1,0 +1,43 @@
+//! Listens in as ROCm's libraries hand their tables to rocprofiler-register.
+//!
+//! Register has one slot for a tool library, and taking it would displace AMD's SDK. So we interpose its
+//! entry point instead, and forward to whichever copy the program has loaded.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use super::libraries::Loaded;
+use super::{hip, lifecycle, shielded_slow};
+
+pub(super) const NO_TOOLS: u32 = 1;
+
+type Register = unsafe extern "C" fn(*const c_char, usize, u32, *mut *mut c_void, u64, *mut u64) -> u32;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocprofiler_register_library_api_table(
+    library: *const c_char,
+    identify: usize,
+    version: u32,
+    tables: *mut *mut c_void,
+    table_count: u64,
+    id: *mut u64,
+) -> u32 {
+    const NAME: &CStr = c"rocprofiler_register_library_api_table";
+    // SAFETY: register's own contract: a library's name and its tables. The arguments pass on unchanged.
+    unsafe {
+        let has_table = !library.is_null() && !tables.is_null() && table_count > 0 && !(*tables).is_null();
+        let name = if has_table { CStr::from_ptr(library).to_bytes() } else { b"" };
+        // First, because the runtime skips its other tools once the SDK accepts the table, and because the
+        // SDK then builds on our hooks, which leaves us next to the device.
+        if name == b"hsa" {
+            shielded_slow(|| lifecycle::runtime_started((*tables).cast()));
+        }
+        let register = shielded_slow(|| Loaded::defining(NAME)?.function::<Register>(NAME)).flatten();
+        let status = register
+            .map_or(NO_TOOLS, |register| register(library, identify, version, tables, table_count, id));
+        // Last, so that the SDK wraps HIP's own functions, and we measure what the program sees.
+        if name == b"hip" {
+            shielded_slow(|| hip::wrap_table((*tables).cast(), version));
+        }
+        status
+    }
+}

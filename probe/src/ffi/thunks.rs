@@ -1,0 +1,90 @@
+//! Times every function of a dispatch table without knowing any signature.
+//!
+//! Each slot gets a stub that puts its number in the last floating-point argument register, which no ROCm
+//! function uses, and jumps to [`timed`]. That takes every argument register and a generous run of stack
+//! words, and hands them all on. Words past a function's real arguments are copied and never looked at.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+use crate::host::functions::{self, TABLE_IDS, Table};
+use crate::host::thread;
+
+pub(super) const STACK_WORDS: usize = 12;
+const STUB_BYTES: usize = 32;
+const NO_STREAM: u8 = u8::MAX;
+
+/// Too large for registers, so it is passed in memory: exactly where the caller left its stack arguments.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Stack([u64; STACK_WORDS]);
+
+/// Both integer result registers. No function in the tables returns a floating-point value.
+#[repr(C)]
+struct Returned(u64, u64);
+
+#[rustfmt::skip]
+type AnyFunction = unsafe extern "C-unwind" fn(
+    u64, u64, u64, u64, u64, u64, f64, f64, f64, f64, f64, f64, f64, f64, Stack,
+) -> Returned;
+
+static ORIGINALS: [AtomicUsize; TABLE_IDS as usize] = [const { AtomicUsize::new(0) }; TABLE_IDS as usize];
+static STREAM_WORDS: [AtomicU8; TABLE_IDS as usize] =
+    [const { AtomicU8::new(NO_STREAM) }; TABLE_IDS as usize];
+
+/// Stub `n` starts `n` times [`STUB_BYTES`] in.
+#[unsafe(naked)]
+unsafe extern "C" fn stubs() {
+    std::arch::naked_asm!(
+        ".set rocmtop_stub, 0",
+        "2:",
+        ".rept {count}",
+        ".org 2b + rocmtop_stub * {bytes}, 0xcc",
+        "endbr64",
+        "mov r11d, offset rocmtop_stub",
+        "movq xmm7, r11",
+        "jmp {timed}",
+        ".set rocmtop_stub, rocmtop_stub + 1",
+        ".endr",
+        count = const TABLE_IDS,
+        bytes = const STUB_BYTES,
+        timed = sym timed,
+    );
+}
+
+#[rustfmt::skip]
+#[allow(clippy::too_many_arguments, reason = "one for each argument register")]
+unsafe extern "C-unwind" fn timed(
+    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64,
+    x0: f64, x1: f64, x2: f64, x3: f64, x4: f64, x5: f64, x6: f64, number: f64,
+    stack: Stack,
+) -> Returned {
+    let id = number.to_bits() as usize;
+    let call = thread::enter_call();
+    let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
+    if let Some(&stream) = [a, b, c, d, e, f].iter().chain(&stack.0).nth(stream_word) {
+        thread::set_stream(stream);
+    }
+    // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
+    let returned = unsafe {
+        let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));
+        original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack)
+    };
+    super::shielded(|| thread::leave_call(id as u32, call));
+    returned
+}
+
+/// Times the functions in `slots`. Those newer than our list of names are left alone.
+pub fn wrap(table: Table, slots: &[AtomicUsize]) {
+    for ((id, name), slot) in (table.first_id..TABLE_IDS).zip(table.names()).zip(slots) {
+        let (original, stub) = (slot.load(SeqCst), stubs as *const () as usize + id as usize * STUB_BYTES);
+        if original == 0 || original == stub {
+            continue;
+        }
+        functions::define(id, table.domain, name);
+        ORIGINALS[id as usize].store(original, SeqCst);
+        STREAM_WORDS[id as usize]
+            .store(functions::stream_argument(name).map_or(NO_STREAM, |at| at.word), SeqCst);
+        slot.store(stub, SeqCst);
+    }
+}

@@ -1,0 +1,244 @@
+//! Times work by the program's own completion signal, which we must neither replace nor hold up.
+//!
+//! Whoever first needs the timestamps reads them: the probe's thread when it sees the work finish, or the
+//! program's thread just before it resets, reuses or destroys the signal. Each reads first and then closes
+//! the loan by compare-and-swap, so the winner's reading is from before any reset and neither ever waits.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::Backend;
+use crate::ffi::hsa::Signal;
+use crate::loss::Loss;
+use crate::ring::SlotId;
+
+/// Where a signal's timestamps are found. Kept in the low bits of its handle, which is 64-byte aligned.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StampedBy {
+    Packet = 1,
+    Copy = 2,
+    /// Other work is in flight on the same signal, so the timestamps could be anyone's.
+    Anyone = 3,
+}
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    /// In the GPU's ticks for a packet, and in the system's for a copy.
+    Timed {
+        start: u64,
+        end: u64,
+    },
+    Untimed(Loss),
+    /// The runtime refused the work.
+    Cancelled,
+}
+
+// States of a closed loan. An open one holds the signal's handle.
+const CLOSING: u64 = 1;
+const TIMED: u64 = 2;
+const NO_TIMESTAMPS: u64 = 3;
+const SHARED: u64 = 4;
+const CANCELLED: u64 = 5;
+const NO_ROOM: u64 = 6;
+const TAG_BITS: u64 = 63;
+
+#[derive(Default)]
+pub struct Loan {
+    state: AtomicU64,
+    /// The value at or below which the signal has fired.
+    fired_at: AtomicI64,
+    start: AtomicU64,
+    /// While open, the timestamp left by the signal's previous use.
+    end: AtomicU64,
+}
+
+impl Loan {
+    /// The state, if this loan is open on `signal`.
+    fn open_on(&self, signal: Signal) -> Option<u64> {
+        Some(self.state.load(SeqCst)).filter(|state| state & !TAG_BITS == signal.handle())
+    }
+
+    fn close(&self, open_state: u64, outcome: Outcome) {
+        if self.state.compare_exchange(open_state, CLOSING, SeqCst, Relaxed).is_err() {
+            return;
+        }
+        let closed = match outcome {
+            Outcome::Timed { start, end } => {
+                self.start.store(start, Relaxed);
+                self.end.store(end, Relaxed);
+                TIMED
+            }
+            Outcome::Untimed(Loss::SharedSignal) => SHARED,
+            Outcome::Untimed(Loss::DeviceBacklog) => NO_ROOM,
+            Outcome::Untimed(_) => NO_TIMESTAMPS,
+            Outcome::Cancelled => CANCELLED,
+        };
+        self.state.store(closed, Release);
+    }
+
+    pub fn cancel(&self, signal: Signal) {
+        if let Some(state) = self.open_on(signal) {
+            self.close(state, Outcome::Cancelled);
+        }
+    }
+
+    /// Gives up on work that will never finish.
+    pub fn abandon(&self) {
+        let state = self.state.load(SeqCst);
+        if state > TAG_BITS {
+            self.close(state, Outcome::Cancelled);
+        }
+    }
+}
+
+const ENTRY_BITS: u32 = 16;
+const MAX_PROBES: usize = 16;
+/// An entry is a signal's handle without its low six bits, then a slot's id.
+const SLOT_BITS: u32 = 20;
+
+/// Finds the open loan of a signal. Entries are only hints: the loan's own state decides.
+pub struct Loans {
+    entries: Box<[AtomicU64]>,
+    /// The signal that the probe's thread is reading, which must outlive the read.
+    being_read: AtomicU64,
+    left_to_destroy: (Sender<Signal>, Receiver<Signal>),
+}
+
+impl Loans {
+    pub fn new() -> Self {
+        let entries = (0..1 << ENTRY_BITS).map(|_| AtomicU64::new(0)).collect();
+        Self { entries, being_read: AtomicU64::new(0), left_to_destroy: crossbeam_channel::unbounded() }
+    }
+
+    #[inline]
+    fn probe(&self, signal: Signal) -> impl Iterator<Item = &AtomicU64> {
+        let home = (signal.handle().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRY_BITS)) as usize;
+        (home..home + MAX_PROBES).map(|index| &self.entries[index % (1 << ENTRY_BITS)])
+    }
+}
+
+fn unpack(entry: u64) -> (u64, SlotId) {
+    (entry >> SLOT_BITS << 6, SlotId(entry as u32 % (1 << SLOT_BITS)))
+}
+
+impl Backend {
+    #[inline]
+    fn open_loan(&self, signal: Signal) -> Option<(&Loan, u64)> {
+        let entries =
+            self.loans.probe(signal).map(|entry| entry.load(Acquire)).take_while(|&entry| entry != 0);
+        entries.map(unpack).filter(|&(handle, _)| handle == signal.handle()).find_map(|(_, id)| {
+            let loan = &self.pool.slot(id)?.loan;
+            Some((loan, loan.open_on(signal)?))
+        })
+    }
+
+    /// What the signal says now; `None` while the work is in flight.
+    fn observe(&self, loan: &Loan, state: u64, signal: Signal) -> Option<Outcome> {
+        let fired = signal.value() <= loan.fired_at.load(SeqCst);
+        let timestamps = match state & TAG_BITS {
+            // Fresh timestamps count even if the value has been raised again by means that we do not hook.
+            tag if tag == StampedBy::Packet as u64 => {
+                Some(signal.timestamps()).filter(|&(_, end)| end != 0 && end != loan.end.load(Relaxed))
+            }
+            tag if tag == StampedBy::Copy as u64 => fired.then(|| self.hsa.copy_time(signal)).flatten(),
+            _ => return fired.then_some(Outcome::Untimed(Loss::SharedSignal)),
+        };
+        match timestamps {
+            Some((start, end)) => Some(Outcome::Timed { start, end }),
+            None => fired.then_some(Outcome::Untimed(Loss::BadTimestamps)),
+        }
+    }
+
+    /// Closes the signal's loan if its work has finished, and otherwise returns it.
+    #[inline]
+    fn settle(&self, signal: Signal) -> Option<(&Loan, u64)> {
+        let (loan, state) = self.open_loan(signal)?;
+        let Some(outcome) = self.observe(loan, state, signal) else { return Some((loan, state)) };
+        loan.close(state, outcome);
+        None
+    }
+
+    /// Opens `loan`, before the work is submitted.
+    pub(super) fn borrow(&self, signal: Signal, mut stamped: StampedBy, id: SlotId, loan: &Loan) {
+        let fired_at = match self.settle(signal) {
+            Some((earlier, state)) => {
+                let earlier_fired_at = earlier.fired_at.load(SeqCst);
+                earlier.close(state, Outcome::Untimed(Loss::SharedSignal));
+                stamped = StampedBy::Anyone;
+                earlier_fired_at
+            }
+            None => signal.value(),
+        };
+        loan.fired_at.store(fired_at.saturating_sub(1), Relaxed);
+        loan.end.store(signal.timestamps().1, Relaxed);
+        let state = signal.handle() | stamped as u64;
+        loan.state.store(state, SeqCst);
+
+        let ours = signal.handle() >> 6 << SLOT_BITS | u64::from(id.0);
+        let is_stale = |entry: u64| {
+            let (handle, id) = unpack(entry);
+            entry == 0
+                || self.pool.slot(id).is_none_or(|slot| slot.loan.state.load(SeqCst) & !TAG_BITS != handle)
+        };
+        let claim = |entry: u64| (entry == ours || is_stale(entry)).then_some(ours);
+        if !self.loans.probe(signal).any(|entry| entry.fetch_update(AcqRel, Acquire, claim).is_ok()) {
+            loan.close(state, Outcome::Untimed(Loss::DeviceBacklog));
+        }
+    }
+
+    /// Runs the program's `write`, which takes the signal's value to `new_value(old)`.
+    #[inline]
+    pub fn around_write<T>(
+        &self,
+        signal: Signal,
+        new_value: impl Fn(i64) -> i64,
+        write: impl FnOnce() -> T,
+    ) -> T {
+        let Some((loan, state)) = self.settle(signal) else { return write() };
+        // The work is still in flight, so the value that means "fired" moves with the write.
+        let old = signal.value();
+        let still_to_fire = old.saturating_sub(loan.fired_at.swap(i64::MIN, SeqCst));
+        let result = write();
+        if loan.open_on(signal) == Some(state) {
+            loan.fired_at.store(new_value(old).saturating_sub(still_to_fire.max(0)), SeqCst);
+        }
+        result
+    }
+
+    /// Whether the caller may destroy the signal now. If not, the probe's thread is reading it and will.
+    pub fn release_for_destruction(&self, signal: Signal) -> bool {
+        if let Some((loan, state)) = self.settle(signal) {
+            loan.close(state, Outcome::Untimed(Loss::BadTimestamps));
+        }
+        self.loans.being_read.load(SeqCst) != signal.handle()
+            || self.loans.left_to_destroy.0.send(signal).is_err()
+    }
+
+    pub(super) fn destroy_left_signals(&self) {
+        self.loans.left_to_destroy.1.try_iter().for_each(|signal| self.hsa.destroy_signal(signal));
+    }
+
+    /// The probe's thread asks how a loan went; `None` while its work is in flight.
+    pub(super) fn collect(&self, loan: &Loan) -> Option<Outcome> {
+        let state = loan.state.load(SeqCst);
+        if let Some(signal) = Signal::lent(state & !TAG_BITS) {
+            self.loans.being_read.store(signal.handle(), SeqCst);
+            if let Some(outcome) = loan.open_on(signal).and_then(|_| self.observe(loan, state, signal)) {
+                loan.close(state, outcome);
+            }
+            self.loans.being_read.store(0, SeqCst);
+        }
+        match loan.state.load(Acquire) {
+            TIMED => Some(Outcome::Timed { start: loan.start.load(Relaxed), end: loan.end.load(Relaxed) }),
+            NO_TIMESTAMPS => Some(Outcome::Untimed(Loss::BadTimestamps)),
+            SHARED => Some(Outcome::Untimed(Loss::SharedSignal)),
+            NO_ROOM => Some(Outcome::Untimed(Loss::DeviceBacklog)),
+            CANCELLED => Some(Outcome::Cancelled),
+            _ => None,
+        }
+    }
+}
+
+const _: () = assert!(super::MAX_CHUNKS * crate::ring::CHUNK_SLOTS as usize <= 1 << SLOT_BITS);

@@ -1,0 +1,122 @@
+//! What the GPUs do: kernels, barriers and copies.
+//!
+//! Work is timed by its completion signal. A packet that has none gets one of ours; otherwise we borrow the
+//! program's ([`loans`]). No packet is added, no header changes, and nothing waits for the probe's thread.
+
+pub mod devices;
+pub mod gate;
+mod lane;
+pub mod loans;
+pub mod packet;
+pub mod queue;
+pub mod reader;
+mod record;
+pub mod symbols;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rocmtop_protocol::Direction;
+
+use self::devices::Devices;
+use self::loans::{Loans, StampedBy};
+use self::queue::Queues;
+use self::record::{Record, Slot, Work};
+use self::symbols::Symbols;
+use crate::ffi::hsa::{Agent, Hsa, Signal};
+use crate::host::thread;
+use crate::lock;
+use crate::loss::Loss;
+use crate::ring::{Pool, Ring};
+
+/// Room for half a million packets that the probe's thread has not yet seen finish.
+const MAX_CHUNKS: usize = 2048;
+
+/// Everything that belongs to one life of the HSA runtime, from `hsa_init` to the last `hsa_shut_down`.
+pub struct Backend {
+    pub hsa: Hsa,
+    pub devices: Devices,
+    pub queues: Queues,
+    pub symbols: Symbols,
+    pub loans: Loans,
+    pool: Pool<Slot>,
+    /// Any thread may copy. The runtime serializes them on a lock of its own anyway.
+    copies: Ring,
+    copy_turn: Mutex<()>,
+    timing: AtomicBool,
+}
+
+impl Backend {
+    pub fn new(hsa: Hsa) -> Self {
+        Self {
+            devices: Devices::discover(&hsa),
+            hsa,
+            queues: Queues::new(),
+            symbols: Symbols::default(),
+            loans: Loans::new(),
+            pool: Pool::new(MAX_CHUNKS),
+            copies: Ring::default(),
+            copy_turn: Mutex::new(()),
+            timing: AtomicBool::new(true),
+        }
+    }
+
+    /// Once false, the hooks pass everything on untouched.
+    #[inline]
+    pub fn is_timing(&self) -> bool {
+        self.timing.load(Ordering::Relaxed)
+    }
+
+    pub fn stop_timing(&self) {
+        self.timing.store(false, Ordering::Relaxed);
+    }
+
+    fn make_slot(&self) -> Option<Slot> {
+        self.hsa.create_signal().map(Slot::new)
+    }
+
+    /// Keeps signals ready, so that a launching thread seldom makes its own.
+    pub fn prepare_signals(&self) {
+        self.pool.top_up(4, || self.make_slot());
+    }
+
+    /// The runtime would report them as leaks, on the program's standard error.
+    pub fn destroy_signals(&self) {
+        self.pool.all_slots().for_each(|slot| self.hsa.destroy_signal(slot.own_signal));
+    }
+
+    /// Call before the copy is submitted. Returns a way to take it back if the runtime refuses it.
+    pub fn watch_copy(
+        &self,
+        source: Agent,
+        target: Agent,
+        bytes: u64,
+        signal: Signal,
+    ) -> Option<impl FnOnce()> {
+        let (source, target) = (self.devices.use_gpu(source), self.devices.use_gpu(target));
+        let direction = match (source, target) {
+            (None, Some(_)) => Direction::HostToDevice,
+            (Some(_), None) => Direction::DeviceToHost,
+            (Some(_), Some(_)) => Direction::DeviceToDevice,
+            (None, None) => Direction::HostToHost,
+        };
+        let work = Work::Copy { gpu: source.or(target).map(|device| device.gpu.index), direction, bytes };
+        let record =
+            Record { work, borrowed: true, waits: false, sequence: 0, origin: Some(thread::origin()) };
+        let _turn = lock(&self.copy_turn);
+        let id = self.copies.push(
+            &self.pool,
+            || self.make_slot(),
+            |id, slot| {
+                slot.store(&record);
+                self.borrow(signal, StampedBy::Copy, id, &slot.loan);
+                id
+            },
+        );
+        if id.is_none() {
+            Loss::DeviceBacklog.count();
+        }
+        let loan = &self.pool.slot(id?)?.loan;
+        Some(move || loan.cancel(signal))
+    }
+}

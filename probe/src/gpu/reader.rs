@@ -1,0 +1,188 @@
+//! Turns finished work into events, and says what is still running.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rocmtop_protocol::{Barrier, Event, Interval, Kernel, Origin, Running, Track, Transfer};
+
+use super::Backend;
+use super::lane::Lane;
+use super::queue::QueueState;
+use super::record::{Record, Work};
+use super::symbols::{SymbolIds, SymbolReader};
+use crate::clock::HostClock;
+
+/// Allows for the error between the GPU's clock and ours, and for kernels that overlap their predecessors.
+const CLOCK_MARGIN_NS: u64 = 10_000_000;
+/// A timestamp this far outside the time between submission and now is no timestamp at all.
+const NONSENSE_NS: u64 = 1_000_000_000;
+
+/// Running totals of one GPU.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub kernels_submitted: u64,
+    pub kernels_retired: u64,
+    pub bytes_copied: u64,
+}
+
+#[derive(Default)]
+struct QueueReader {
+    lane: Lane,
+    kernels_counted: u64,
+    /// The last end, in ticks and translated. The runtime's translation shifts as it resynchronizes, which
+    /// would put a gap between kernels whose timestamps are tied.
+    last_end: (u64, u64),
+}
+
+pub struct DeviceReader {
+    pub backend: &'static Backend,
+    queues: Vec<QueueReader>,
+    copies: Lane,
+    symbols: SymbolReader,
+    /// By place in [`super::devices::Devices`].
+    pub traffic: Vec<Traffic>,
+    drained_at: u64,
+}
+
+impl DeviceReader {
+    pub fn new(backend: &'static Backend) -> Self {
+        let traffic = vec![Traffic::default(); backend.devices.all().len()];
+        Self {
+            backend,
+            queues: Vec::new(),
+            copies: Lane::default(),
+            symbols: SymbolReader::default(),
+            traffic,
+            drained_at: 0,
+        }
+    }
+
+    pub fn drain(&mut self, clock: &HostClock, now: u64, ids: &mut SymbolIds, emit: &mut impl FnMut(Event)) {
+        let backend = self.backend;
+        let unloaded = self.symbols.begin_pass(&backend.symbols);
+        let previous = std::mem::replace(&mut self.drained_at, now);
+        let unused = || QueueReader { lane: Lane::empty_at(previous), ..QueueReader::default() };
+        self.queues.resize_with(backend.queues.places_used(), unused);
+        for place in 0..self.queues.len() {
+            let Some((state, closed)) = backend.queues.at(place) else { continue };
+            self.drain_queue(place, state, closed, clock, ids, emit);
+            if closed {
+                backend.queues.recycle(place);
+            }
+        }
+        self.drain_copies(clock, emit);
+        self.symbols.end_pass(unloaded);
+        backend.destroy_left_signals();
+    }
+
+    fn drain_queue(
+        &mut self,
+        place: usize,
+        state: &QueueState,
+        closed: bool,
+        clock: &HostClock,
+        ids: &mut SymbolIds,
+        emit: &mut impl FnMut(Event),
+    ) {
+        let (backend, now, reader) = (self.backend, self.drained_at, &mut self.queues[place]);
+        let (device_place, queue) = (state.device.load(Relaxed), state.number.load(Relaxed));
+        let device = &backend.devices.all()[device_place];
+        let (gpu, retired_before) = (device.gpu.index, reader.lane.kernels_retired);
+        reader.lane.drain(backend, &state.ring, now, &mut |record, start_tick, end_tick| {
+            if start_tick == 0 || end_tick < start_tick {
+                return None;
+            }
+            // The end first: translating it may resynchronize, and both must use the same clocks.
+            let end = backend.hsa.gpu_tick_to_ns(device.agent, end_tick)?;
+            let start = match reader.last_end {
+                (tick, ns) if tick == start_tick => ns.min(end),
+                _ => backend.hsa.gpu_tick_to_ns(device.agent, start_tick)?,
+            };
+            reader.last_end = (end_tick, end);
+            let (time, origin) = checked(start, end, record, clock, now)?;
+            let sequence = record.sequence;
+            emit(match record.work {
+                Work::Kernel { object, epoch, shape } => {
+                    let symbol = self.symbols.id(&backend.symbols, ids, object, epoch);
+                    Event::Kernel(Kernel { symbol, gpu, queue, shape, sequence, time, origin })
+                }
+                _ => Event::Barrier(Barrier { gpu, queue, sequence, time, origin }),
+            });
+            Some(end)
+        });
+        if closed {
+            reader.lane.abandon(backend, &state.ring);
+        }
+        let (traffic, submitted) = (&mut self.traffic[device_place], state.kernels_submitted.load(Relaxed));
+        traffic.kernels_submitted += submitted - std::mem::replace(&mut reader.kernels_counted, submitted);
+        traffic.kernels_retired += reader.lane.kernels_retired - retired_before;
+    }
+
+    fn drain_copies(&mut self, clock: &HostClock, emit: &mut impl FnMut(Event)) {
+        let (backend, now) = (self.backend, self.drained_at);
+        self.copies.drain(backend, &backend.copies, now, &mut |record, start, end| {
+            let Work::Copy { gpu, direction, bytes } = record.work else { return None };
+            let [start, end] = [start, end].map(|tick| backend.hsa.system_tick_to_ns(tick));
+            let (time, origin) = checked(start, end, record, clock, now)?;
+            if let Some(place) = backend.devices.all().iter().position(|device| Some(device.gpu.index) == gpu)
+            {
+                self.traffic[place].bytes_copied += bytes;
+            }
+            emit(Event::Copy(Transfer { gpu, direction, bytes: Some(bytes), time, origin }));
+            Some(end)
+        });
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.copies.is_idle() && self.queues.iter().all(|reader| reader.lane.is_idle())
+    }
+
+    /// The lanes of the queues that exist, each with its GPU's index.
+    fn lanes<'a>(backend: &'a Backend, queues: &'a [QueueReader]) -> impl Iterator<Item = (u32, &'a Lane)> {
+        queues.iter().enumerate().filter_map(|(place, reader)| {
+            let device = backend.queues.at(place)?.0.device.load(Relaxed);
+            Some((backend.devices.all()[device].gpu.index, &reader.lane))
+        })
+    }
+
+    /// Says up to what time each track is complete.
+    pub fn report_progress(&self, emit: &mut impl FnMut(Event)) {
+        let mut report =
+            |track, until: u64| emit(Event::Progress { track, until: until.saturating_sub(CLOCK_MARGIN_NS) });
+        for device in self.backend.devices.all().iter().filter(|device| device.is_used()) {
+            let lanes = Self::lanes(self.backend, &self.queues).filter(|&(gpu, _)| gpu == device.gpu.index);
+            let until = lanes.map(|(_, lane)| lane.complete_until()).fold(self.drained_at, u64::min);
+            report(Track::Kernels(device.gpu.index), until);
+        }
+        report(Track::Copies, self.copies.complete_until());
+    }
+
+    pub fn running(&mut self, clock: &HostClock, ids: &mut SymbolIds) -> Vec<Running> {
+        /// Without barrier bits, everything queued could be running. The oldest few tell the story.
+        const PER_QUEUE: usize = 8;
+        let mut running = Vec::new();
+        for (gpu, lane) in Self::lanes(self.backend, &self.queues) {
+            for work in lane.unfinished.iter().take(PER_QUEUE) {
+                let Work::Kernel { object, epoch, .. } = work.record.work else { continue };
+                let enqueued = work.record.origin.map_or(0, |origin| clock.to_ns(origin.enqueued));
+                let symbol = self.symbols.id(&self.backend.symbols, ids, object, epoch);
+                running.push(Running { gpu, symbol, since: enqueued.max(work.not_before) });
+            }
+        }
+        running
+    }
+}
+
+/// The interval and the origin in nanoseconds, unless the device's timestamps make no sense.
+fn checked(
+    start: u64,
+    end: u64,
+    record: &Record,
+    clock: &HostClock,
+    now: u64,
+) -> Option<(Interval, Option<Origin>)> {
+    let origin = record.origin.map(|origin| Origin { enqueued: clock.to_ns(origin.enqueued), ..origin });
+    let earliest = origin.map_or(1, |origin| origin.enqueued.saturating_sub(NONSENSE_NS));
+    // `now` can be old if this thread was stopped, so the clock is read again before an end is refused.
+    let is_future = end > now + NONSENSE_NS && end > rocmtop_protocol::now_ns() + NONSENSE_NS;
+    (earliest <= start && start <= end && !is_future).then_some((Interval::new(start, end), origin))
+}

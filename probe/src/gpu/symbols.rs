@@ -1,0 +1,169 @@
+//! Kernel names by address. Addresses are reused, so each load opens an epoch that dispatches carry.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use rocmtop_protocol::{Definition, Id, Registers};
+
+use crate::{lock, registry};
+
+pub struct Symbol {
+    /// The address of the kernel's descriptor.
+    pub object: u64,
+    pub name: String,
+    pub registers: Option<Registers>,
+}
+
+enum Change {
+    Loaded { executable: u64, epoch: u32, symbols: Vec<Symbol> },
+    Unloaded { executable: u64 },
+}
+
+/// The side of the program's threads.
+#[derive(Default)]
+pub struct Symbols {
+    epoch: AtomicU32,
+    changes: Mutex<Vec<Change>>,
+}
+
+impl Symbols {
+    #[inline]
+    pub fn epoch(&self) -> u32 {
+        self.epoch.load(Relaxed)
+    }
+
+    pub fn loaded(&self, executable: u64, symbols: Vec<Symbol>) {
+        let mut changes = lock(&self.changes);
+        changes.push(Change::Loaded { executable, epoch: self.epoch.fetch_add(1, Relaxed) + 1, symbols });
+    }
+
+    pub fn unloaded(&self, executable: u64) {
+        lock(&self.changes).push(Change::Unloaded { executable });
+    }
+}
+
+/// Ids last as long as the process, and only kernels that run get one.
+#[derive(Default)]
+pub struct SymbolIds(HashMap<(String, Option<Registers>), Id>);
+
+impl SymbolIds {
+    fn get(&mut self, name: String, registers: Option<Registers>) -> Id {
+        let id = self.0.len() as Id;
+        *self.0.entry((name, registers)).or_insert_with_key(|(name, _)| {
+            registry::lock().definitions.push(Definition::Symbol { id, name: name.clone(), registers });
+            id
+        })
+    }
+}
+
+enum Identity {
+    Unused(Symbol),
+    Known(Id),
+}
+
+/// The addresses that one load occupies.
+pub struct Load {
+    epoch: u32,
+    objects: Vec<u64>,
+}
+
+/// The side of the probe's thread.
+#[derive(Default)]
+pub struct SymbolReader {
+    epoch: u32,
+    /// Oldest load first.
+    by_object: HashMap<u64, Vec<(u32, Identity)>>,
+    by_executable: HashMap<u64, Load>,
+    unloaded: Vec<Load>,
+}
+
+impl SymbolReader {
+    fn catch_up(&mut self, shared: &Symbols) {
+        let changes = std::mem::take(&mut *lock(&shared.changes));
+        for change in changes {
+            match change {
+                Change::Loaded { executable, epoch, symbols } => {
+                    self.epoch = epoch;
+                    let objects = symbols.iter().map(|symbol| symbol.object).collect();
+                    self.by_executable.insert(executable, Load { epoch, objects });
+                    for symbol in symbols {
+                        self.by_object
+                            .entry(symbol.object)
+                            .or_default()
+                            .push((epoch, Identity::Unused(symbol)));
+                    }
+                }
+                Change::Unloaded { executable } => {
+                    self.unloaded.extend(self.by_executable.remove(&executable))
+                }
+            }
+        }
+    }
+
+    /// Returns the code unloaded so far. Its kernels have finished, so the pass that begins reports the last.
+    pub fn begin_pass(&mut self, shared: &Symbols) -> Vec<Load> {
+        self.catch_up(shared);
+        std::mem::take(&mut self.unloaded)
+    }
+
+    pub fn end_pass(&mut self, unloaded: Vec<Load>) {
+        for Load { epoch, objects } in unloaded {
+            for object in objects {
+                let Some(loads) = self.by_object.get_mut(&object) else { continue };
+                loads.retain(|&(loaded, _)| loaded != epoch);
+                if loads.is_empty() {
+                    self.by_object.remove(&object);
+                }
+            }
+        }
+    }
+
+    pub fn id(&mut self, shared: &Symbols, ids: &mut SymbolIds, object: u64, epoch: u32) -> Id {
+        if epoch > self.epoch {
+            self.catch_up(shared);
+        }
+        let loads = self.by_object.get_mut(&object);
+        let Some((_, identity)) =
+            loads.and_then(|loads| loads.iter_mut().rfind(|(loaded, _)| *loaded <= epoch))
+        else {
+            return ids.get(format!("<unnamed kernel at {object:#x}>"), None);
+        };
+        match identity {
+            Identity::Known(id) => *id,
+            Identity::Unused(symbol) => {
+                let id = ids.get(std::mem::take(&mut symbol.name), symbol.registers);
+                *identity = Identity::Known(id);
+                id
+            }
+        }
+    }
+}
+
+/// Reads a 64-byte kernel descriptor, whose fields count registers in granules that depend on the chip.
+pub fn registers(descriptor: &[u32; 16], architecture: &str) -> Option<Registers> {
+    const WAVE32: u32 = 1 << 10;
+    let (resources3, resources1, properties) = (descriptor[11], descriptor[12], descriptor[14]);
+    let (vector_granules, scalar_granules) = ((resources1 & 0x3f) as u16 + 1, (resources1 >> 6 & 0xf) as u16);
+    let chip = architecture.strip_prefix("gfx")?;
+    let gfx9_scalar = (scalar_granules / 2 + 1) * 16;
+    Some(match chip.as_bytes() {
+        // One file holds both kinds, and the descriptor says where the second starts.
+        b"90a" | [b'9', b'4' | b'5', _] => {
+            let vector = ((resources3 & 0x3f) as u16 + 1) * 4;
+            Registers {
+                vector,
+                accumulation: Some((vector_granules * 8).saturating_sub(vector)),
+                scalar: gfx9_scalar,
+            }
+        }
+        b"908" => Registers { vector: vector_granules * 4, accumulation: None, scalar: gfx9_scalar },
+        [b'9', _, _] => Registers { vector: vector_granules * 4, accumulation: Some(0), scalar: gfx9_scalar },
+        // From gfx10 on, every wave gets all the scalar registers.
+        [b'1', b'0'..=b'2', _, _] => {
+            let granule = if chip.starts_with("125") { 8 } else { 4 } << u16::from(properties & WAVE32 != 0);
+            Registers { vector: vector_granules * granule, accumulation: Some(0), scalar: 128 }
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,6 @@
+//! What the program's threads do on the CPU: API calls and ROCTx ranges.
+
+pub mod functions;
+pub mod ranges;
+pub mod reader;
+pub mod thread;

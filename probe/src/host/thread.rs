@@ -1,0 +1,201 @@
+//! Each thread's ring of finished calls and ranges, and what it has open.
+
+use std::cell::Cell;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rocmtop_protocol::{Id, Origin};
+
+use crate::loss::Loss;
+use crate::ring::{Pool, Ring};
+use crate::{clock, registry};
+
+/// Room for a million records that the probe's thread has not yet read.
+pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(4096));
+
+pub type HostRing = Ring;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Call,
+    Range,
+    Mark,
+}
+
+/// Times are [`clock::stamp`]s.
+#[derive(Clone, Copy)]
+pub struct HostRecord {
+    pub kind: Kind,
+    /// The function or the range.
+    pub id: Id,
+    pub thread: u32,
+    pub correlation: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+#[derive(Default)]
+#[repr(align(32))]
+pub struct HostSlot([AtomicU64; 4]);
+
+impl HostSlot {
+    #[inline]
+    fn store(&self, record: HostRecord) {
+        let who = u64::from(record.thread) << 32 | u64::from(record.id) << 2 | record.kind as u64;
+        let words = [who, record.correlation, record.start, record.end];
+        self.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+    }
+
+    pub fn load(&self) -> HostRecord {
+        let [who, correlation, start, end] = self.0.each_ref().map(|cell| cell.load(Relaxed));
+        let kind = [Kind::Call, Kind::Range, Kind::Mark][who as usize & 3];
+        HostRecord { kind, id: who as u32 >> 2, thread: (who >> 32) as u32, correlation, start, end }
+    }
+}
+
+/// Has no destructor, so it still works in the program's static destructors.
+struct Thread {
+    id: Cell<u32>,
+    ring: Cell<Option<&'static HostRing>>,
+    /// That of the outermost open call, or 0.
+    correlation: Cell<u64>,
+    stream: Cell<Option<u64>>,
+    range: Cell<Option<Id>>,
+    last_correlation: Cell<u64>,
+}
+
+/// Hands the ring on to a later thread.
+struct RingLease;
+
+impl Drop for RingLease {
+    fn drop(&mut self) {
+        registry::lock().idle_rings.extend(THREAD.with(|thread| thread.ring.take()));
+    }
+}
+
+thread_local! {
+    static THREAD: Thread = const {
+        Thread {
+            id: Cell::new(0),
+            ring: Cell::new(None),
+            correlation: Cell::new(0),
+            stream: Cell::new(None),
+            range: Cell::new(None),
+            last_correlation: Cell::new(0),
+        }
+    };
+    static LEASE: RingLease = const { RingLease };
+}
+
+impl Thread {
+    #[inline]
+    fn id(&self) -> u32 {
+        if self.id.get() == 0 {
+            self.id.set(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+        }
+        self.id.get()
+    }
+
+    /// Threads take ids in blocks, so that they share no counter.
+    #[inline]
+    fn next_correlation(&self) -> u64 {
+        const BLOCK: u64 = 1024;
+        static HANDED_OUT: AtomicU64 = AtomicU64::new(0);
+        let last = self.last_correlation.get();
+        let next = 1 + if last.is_multiple_of(BLOCK) { HANDED_OUT.fetch_add(BLOCK, Relaxed) } else { last };
+        self.last_correlation.set(next);
+        next
+    }
+
+    #[inline]
+    fn push(&self, record: HostRecord) {
+        let ring = self.ring.get().unwrap_or_else(|| self.lease_ring());
+        if ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none() {
+            Loss::HostBacklog.count();
+        }
+    }
+
+    #[cold]
+    fn lease_ring(&self) -> &'static HostRing {
+        _ = LEASE.try_with(|_| ());
+        let mut registry = registry::lock();
+        let ring = registry.idle_rings.pop().unwrap_or_else(|| {
+            let ring = Box::leak(Box::default());
+            registry.rings.push(ring);
+            ring
+        });
+        self.ring.set(Some(ring));
+        ring
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OpenCall {
+    pub correlation: u64,
+    start: u64,
+}
+
+#[inline]
+pub fn enter_call() -> OpenCall {
+    THREAD.with(|thread| {
+        let correlation = thread.next_correlation();
+        if thread.correlation.get() == 0 {
+            thread.correlation.set(correlation);
+        }
+        OpenCall { correlation, start: clock::stamp() }
+    })
+}
+
+#[inline]
+pub fn set_stream(stream: u64) {
+    THREAD.with(|thread| thread.stream.set(Some(stream)));
+}
+
+#[inline]
+pub fn leave_call(function: Id, OpenCall { correlation, start }: OpenCall) {
+    let end = clock::stamp();
+    THREAD.with(|thread| {
+        if thread.correlation.get() == correlation {
+            thread.correlation.set(0);
+            thread.stream.set(None);
+        }
+        thread.push(HostRecord {
+            kind: Kind::Call,
+            id: function,
+            thread: thread.id(),
+            correlation,
+            start,
+            end,
+        });
+    });
+}
+
+/// Who is enqueueing work now. `enqueued` is a [`clock::stamp`].
+#[inline]
+pub fn origin() -> Origin {
+    THREAD.with(|thread| Origin {
+        enqueued: clock::stamp(),
+        thread: thread.id(),
+        correlation: thread.correlation.get(),
+        stream: thread.stream.get(),
+        range: thread.range.get(),
+    })
+}
+
+pub fn id() -> u32 {
+    THREAD.with(Thread::id)
+}
+
+pub fn set_range(range: Option<Id>) {
+    THREAD.with(|thread| thread.range.set(range));
+}
+
+pub fn push(record: HostRecord) {
+    THREAD.with(|thread| thread.push(record));
+}
+
+/// In a forked child, the one remaining thread has a new id.
+pub fn forget_id() {
+    THREAD.with(|thread| thread.id.set(0));
+}

@@ -1,0 +1,48 @@
+//! What the program's threads tell the probe's thread outside the steady state.
+//!
+//! It is all under one lock, which is held across `fork` so that a child never inherits it locked.
+
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use rocmtop_protocol::{Definition, Note};
+
+use crate::host::ranges::RangeTable;
+use crate::host::thread::HostRing;
+
+const MAX_NOTES: usize = 64;
+
+#[derive(Default)]
+pub struct Registry {
+    /// Not yet taken by the probe's thread.
+    pub definitions: Vec<Definition>,
+    pub notes: Vec<Note>,
+    pub runtime: String,
+    pub ranges: RangeTable,
+    /// Every ring ever made, and those whose threads have ended.
+    pub rings: Vec<&'static HostRing>,
+    pub idle_rings: Vec<&'static HostRing>,
+}
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
+
+pub fn lock() -> MutexGuard<'static, Registry> {
+    crate::lock(&REGISTRY)
+}
+
+impl Registry {
+    pub fn add_note(&mut self, note: Note) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+}
+
+/// Tells the user something, once.
+pub fn note(text: impl Into<String>) {
+    lock().add_note(Note { text: text.into(), incomplete: false });
+}
+
+/// Tells the user, once, why figures are missing.
+pub fn note_missing(text: impl Into<String>) {
+    lock().add_note(Note { text: text.into(), incomplete: true });
+}

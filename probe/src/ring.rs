@@ -1,0 +1,213 @@
+//! Queues from one producer to the probe's thread, which grow instead of dropping or waiting.
+//!
+//! A ring is a chain of chunks, and used chunks go round through a shared [`Pool`]. So a producer takes no
+//! lock and allocates only while the backlog is larger than it has ever been. Chunks are never freed, which
+//! keeps every reference to a slot valid.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crossbeam_channel::{Receiver, Sender};
+
+pub const CHUNK_SLOTS: u32 = 256;
+
+/// A slot's place in its pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotId(pub u32);
+
+struct Chunk<S> {
+    slots: Box<[S]>,
+    next: AtomicU32,
+    /// One for each slot that the reader is done with, and one when it moves on.
+    releases: AtomicU32,
+}
+
+pub struct Pool<S> {
+    chunks: Box<[OnceLock<Chunk<S>>]>,
+    made: AtomicU32,
+    spare: (Sender<u32>, Receiver<u32>),
+}
+
+impl<S> Pool<S> {
+    pub fn new(max_chunks: usize) -> Self {
+        let chunks = (0..max_chunks).map(|_| OnceLock::new()).collect();
+        Self { chunks, made: AtomicU32::new(0), spare: crossbeam_channel::bounded(max_chunks) }
+    }
+
+    fn chunk(&self, index: u32) -> Option<&Chunk<S>> {
+        self.chunks.get(index as usize)?.get()
+    }
+
+    pub fn slot(&self, id: SlotId) -> Option<&S> {
+        self.chunk(id.0 / CHUNK_SLOTS)?.slots.get((id.0 % CHUNK_SLOTS) as usize)
+    }
+
+    pub fn all_slots(&self) -> impl Iterator<Item = &S> {
+        self.chunks.iter().filter_map(OnceLock::get).flat_map(|chunk| &chunk.slots)
+    }
+
+    /// Makes a chunk ahead of need, unless `wanted` are spare.
+    pub fn top_up(&self, wanted: usize, make_slot: impl Fn() -> Option<S>) {
+        if let Some(index) = (self.spare.1.len() < wanted).then(|| self.make(make_slot)).flatten() {
+            _ = self.spare.0.try_send(index);
+        }
+    }
+
+    #[cold]
+    fn take(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
+        crate::worker::wake();
+        self.spare.1.try_recv().ok().or_else(|| self.make(make_slot))
+    }
+
+    fn make(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
+        let has_room = |made: u32| ((made as usize) < self.chunks.len()).then_some(made + 1);
+        let index = self.made.fetch_update(Relaxed, Relaxed, has_room).ok()?;
+        let slots = (0..CHUNK_SLOTS).map(|_| make_slot()).collect::<Option<_>>()?;
+        self.chunks[index as usize].get_or_init(|| Chunk {
+            slots,
+            next: AtomicU32::new(0),
+            releases: AtomicU32::new(0),
+        });
+        Some(index)
+    }
+
+    /// The reader is done with a slot. Slots may be released in any order.
+    pub fn release(&self, id: SlotId) {
+        let index = id.0 / CHUNK_SLOTS;
+        let Some(chunk) = self.chunk(index) else { return };
+        // Only the reader touches the count, so it needs no atomic addition.
+        let releases = (chunk.releases.load(Relaxed) + 1) % (CHUNK_SLOTS + 1);
+        chunk.releases.store(releases, Relaxed);
+        if releases == 0 {
+            _ = self.spare.0.try_send(index);
+        }
+    }
+}
+
+/// The producer's end. Only one thread at a time may push.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Ring {
+    pushed: AtomicU64,
+    first_chunk: AtomicU32,
+    current_chunk: AtomicU32,
+}
+
+impl Ring {
+    /// Lets `fill` write the next slot, then publishes it. `None` if the pool is at its limit.
+    #[inline]
+    pub fn push<S, T>(
+        &self,
+        pool: &Pool<S>,
+        make_slot: impl Fn() -> Option<S>,
+        fill: impl FnOnce(SlotId, &S) -> T,
+    ) -> Option<T> {
+        let pushed = self.pushed.load(Relaxed);
+        let place = (pushed % u64::from(CHUNK_SLOTS)) as u32;
+        if place == 0 {
+            let fresh = pool.take(make_slot)?;
+            let link = if pushed == 0 {
+                &self.first_chunk
+            } else {
+                &pool.chunk(self.current_chunk.load(Relaxed))?.next
+            };
+            link.store(fresh, Relaxed);
+            self.current_chunk.store(fresh, Relaxed);
+        }
+        let id = SlotId(self.current_chunk.load(Relaxed) * CHUNK_SLOTS + place);
+        let filled = fill(id, pool.slot(id)?);
+        self.pushed.store(pushed + 1, Release);
+        Some(filled)
+    }
+}
+
+/// The reader's end.
+#[derive(Default)]
+pub struct Cursor {
+    taken: u64,
+    /// What the ring held at the last [`Cursor::refresh`]. Looking less often keeps the producer's cache line
+    /// with the producer, and gives each pass an end.
+    visible: u64,
+    chunk: u32,
+    chunks_entered: u64,
+}
+
+impl Cursor {
+    pub fn refresh(&mut self, ring: &Ring) {
+        self.visible = ring.pushed.load(Acquire);
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.taken < self.visible
+    }
+
+    /// The next slot, which stays the next until [`Cursor::advance`].
+    pub fn peek<'pool, S>(&mut self, ring: &Ring, pool: &'pool Pool<S>) -> Option<(SlotId, &'pool S)> {
+        if !self.has_more() {
+            return None;
+        }
+        if self.taken / u64::from(CHUNK_SLOTS) == self.chunks_entered {
+            let left = (self.chunks_entered > 0).then_some(self.chunk);
+            self.chunk =
+                left.map_or(Some(&ring.first_chunk), |left| Some(&pool.chunk(left)?.next))?.load(Relaxed);
+            self.chunks_entered += 1;
+            left.into_iter().for_each(|left| pool.release(SlotId(left * CHUNK_SLOTS)));
+        }
+        let id = SlotId(self.chunk * CHUNK_SLOTS + (self.taken % u64::from(CHUNK_SLOTS)) as u32);
+        Some((id, pool.slot(id)?))
+    }
+
+    pub fn advance(&mut self) {
+        self.taken += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push(ring: &Ring, pool: &Pool<AtomicU64>, value: u64) -> bool {
+        ring.push(pool, || Some(AtomicU64::new(0)), |_, slot| slot.store(value, Relaxed)).is_some()
+    }
+
+    #[test]
+    fn every_value_arrives_in_order_through_a_few_recycled_chunks() {
+        const VALUES: u64 = 200_000;
+        let (ring, pool) = (Ring::default(), Pool::new(4));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for value in 0..VALUES {
+                    while !push(&ring, &pool, value) {
+                        std::thread::yield_now();
+                    }
+                }
+            });
+            let (mut cursor, mut expected) = (Cursor::default(), 0);
+            while expected < VALUES {
+                std::thread::yield_now();
+                cursor.refresh(&ring);
+                while let Some((id, slot)) = cursor.peek(&ring, &pool) {
+                    assert_eq!(slot.load(Relaxed), expected);
+                    cursor.advance();
+                    pool.release(id);
+                    expected += 1;
+                }
+            }
+        });
+    }
+
+    #[test]
+    fn a_slot_that_is_not_released_is_never_overwritten() {
+        let (ring, pool, mut cursor) = (Ring::default(), Pool::new(3), Cursor::default());
+        let mut kept = None;
+        for value in 1..10_000 {
+            assert!(push(&ring, &pool, value));
+            cursor.refresh(&ring);
+            let (id, slot) = cursor.peek(&ring, &pool).unwrap();
+            cursor.advance();
+            if value == 7 { kept = Some(slot) } else { pool.release(id) }
+        }
+        assert_eq!(kept.unwrap().load(Relaxed), 7);
+    }
+}

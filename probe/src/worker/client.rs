@@ -1,0 +1,200 @@
+//! One viewer. However slow it is, nothing here waits for it, and what is kept for it is bounded.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+
+use rocmtop_protocol::wire::{self, Decoder};
+use rocmtop_protocol::*;
+use rustix::net::{SendFlags, send};
+
+use super::socket::Socket;
+
+/// Past this many unsent bytes, updates are merged instead of queued, and stretches and events are dropped.
+const MAX_BACKLOG: usize = 8 << 20;
+const MAX_BACKLOG_WHILE_RECORDING: usize = 64 << 20;
+
+/// What a viewer that comes late has missed.
+#[derive(Default)]
+pub struct History {
+    pub definitions: Vec<Definition>,
+    pub totals: Update,
+    /// The latest end of any event so far.
+    pub last_event: u64,
+}
+
+/// One round's output of the process's own aggregator.
+pub struct Round {
+    pub update: Update,
+    pub busy: Vec<BusyStretches>,
+    pub status: Status,
+}
+
+pub struct Client {
+    /// `None` once the connection is over.
+    socket: Option<Socket<UnixStream>>,
+    decoder: Decoder<Control>,
+    unsent: VecDeque<u8>,
+    subscription: Option<Subscription>,
+    /// Replaces the process's aggregator, if the viewer asked for a window.
+    windowed: Option<Aggregator>,
+    definitions_sent: usize,
+    owed: Update,
+    missed_tracks: BTreeSet<Track>,
+    events_dropped: u64,
+    own_notes: Vec<Note>,
+}
+
+impl Client {
+    pub fn new(stream: UnixStream, hello: &Hello) -> Self {
+        let mut client = Self {
+            socket: Socket::new(stream),
+            decoder: Decoder::default(),
+            unsent: wire::greeting().into(),
+            subscription: None,
+            windowed: None,
+            definitions_sent: 0,
+            owed: Update::default(),
+            missed_tracks: BTreeSet::new(),
+            events_dropped: 0,
+            own_notes: Vec::new(),
+        };
+        client.queue(&Message::Hello(hello.clone()));
+        client.flush();
+        client
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.socket.is_some()
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.subscription.is_some()
+    }
+
+    pub fn backlog(&self) -> usize {
+        if self.is_connected() { self.unsent.len() } else { 0 }
+    }
+
+    fn is_behind(&self) -> bool {
+        let is_recording = self.subscription.is_some_and(|subscription| subscription.events);
+        self.unsent.len() > if is_recording { MAX_BACKLOG_WHILE_RECORDING } else { MAX_BACKLOG }
+    }
+
+    fn queue(&mut self, message: &Message) {
+        let mut frame = Vec::new();
+        match wire::encode(message, &mut frame) {
+            Ok(()) => self.unsent.extend(&frame),
+            Err(_) => self.socket = None,
+        }
+    }
+
+    /// Reads a little at most, so that a flood cannot keep the probe's thread here.
+    pub fn receive(&mut self, history: &History) {
+        let mut bytes = [0; 4096];
+        match self.socket.as_ref().and_then(Socket::get).map(|mut stream| stream.read(&mut bytes)) {
+            Some(Ok(count @ 1..)) => self.decoder.feed(&bytes[..count]),
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return,
+            _ => return self.socket = None,
+        }
+        loop {
+            match self.decoder.next_message() {
+                Ok(Some(Control::Subscribe(subscription))) => self.subscribe(subscription, history),
+                Ok(None) => return,
+                Err(_) => return self.socket = None,
+            }
+        }
+    }
+
+    fn subscribe(&mut self, subscription: Subscription, history: &History) {
+        if let Some(current) = &mut self.subscription {
+            return current.events = subscription.events;
+        }
+        self.subscription = Some(subscription);
+        let Some(window) = subscription.window else {
+            self.owed = history.totals.clone();
+            return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
+        };
+        self.windowed = Some(Aggregator::new(Some(window)));
+        if history.last_event > window.start {
+            let text =
+                "the probe learned of the time window after it had begun, so its start is missing".into();
+            self.own_notes.push(Note { text, incomplete: true });
+        }
+    }
+
+    fn queue_definitions(&mut self, history: &History) {
+        for batch in history.definitions[self.definitions_sent..].chunks(256) {
+            self.queue(&Message::Definitions(batch.to_vec()));
+        }
+        self.definitions_sent = history.definitions.len();
+    }
+
+    pub fn add_events(&mut self, events: &[Event], history: &History) {
+        if let Some(aggregator) = &mut self.windowed {
+            events.iter().for_each(|event| aggregator.add(event));
+        }
+        let Some(Subscription { events: true, window }) = self.subscription else { return };
+        let window = window.unwrap_or(Interval::ALWAYS);
+        let wanted =
+            events.iter().filter(|event| event.time().is_none_or(|time| time.clip(window).is_some()));
+        if self.is_behind() {
+            return self.events_dropped += wanted.filter(|event| event.time().is_some()).count() as u64;
+        }
+        self.queue_definitions(history);
+        self.queue_events(wanted.copied().collect(), window);
+    }
+
+    fn queue_events(&mut self, mut events: Vec<Event>, window: Interval) {
+        if let count @ 1.. = std::mem::take(&mut self.events_dropped) {
+            events.push(Event::Lost { at: now_ns().min(window.end.saturating_sub(1)), count });
+            let text = "the recording fell behind, and lacks some events".into();
+            let note = Note { text, incomplete: false };
+            if !self.own_notes.contains(&note) {
+                self.own_notes.push(note);
+            }
+        }
+        if !events.is_empty() {
+            self.queue(&Message::Events(events));
+        }
+    }
+
+    /// The last round is queued even for a viewer that is behind.
+    pub fn publish(&mut self, round: &Round, history: &History, is_last: bool) {
+        let Some(subscription) = self.subscription else { return };
+        let own = self.windowed.as_mut().map(Aggregator::take);
+        let (update, busy) =
+            own.as_ref().map_or((&round.update, &round.busy), |(update, busy)| (update, busy));
+        self.owed.merge(update);
+        if self.is_behind() && !is_last {
+            return self
+                .missed_tracks
+                .extend(busy.iter().filter(|busy| !busy.stretches.is_empty()).map(|busy| busy.track));
+        }
+        self.queue_definitions(history);
+        self.queue_events(Vec::new(), subscription.window.unwrap_or(Interval::ALWAYS));
+        let mut busy = busy.clone();
+        busy.iter_mut().for_each(|busy| busy.missed = self.missed_tracks.remove(&busy.track));
+        self.queue(&Message::Busy(busy));
+        let owed = std::mem::take(&mut self.owed);
+        self.queue(&Message::Update(Box::new(owed)));
+        let mut status = round.status.clone();
+        status.notes.extend_from_slice(&self.own_notes);
+        self.queue(&Message::Status(status));
+        if is_last {
+            self.queue(&Message::Goodbye);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        while !self.unsent.is_empty() {
+            let Some(stream) = self.socket.as_ref().and_then(Socket::get) else { return self.socket = None };
+            match send(stream, self.unsent.as_slices().0, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
+                Ok(sent) => _ = self.unsent.drain(..sent),
+                Err(rustix::io::Errno::AGAIN) => return,
+                Err(_) => return self.socket = None,
+            }
+        }
+        self.unsent.shrink_to(1 << 20);
+    }
+}

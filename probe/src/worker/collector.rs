@@ -1,0 +1,191 @@
+//! One pass of the probe's thread: drain the rings, and once a round tell the viewers.
+
+use std::time::Duration;
+
+use rocmtop_protocol::{Event, Note, Running, Status, now_ns};
+
+use super::counters::{self, Sampler};
+use super::server::Server;
+use crate::clock::HostClock;
+use crate::gpu::Backend;
+use crate::gpu::reader::DeviceReader;
+use crate::gpu::symbols::SymbolIds;
+use crate::host::reader::HostReader;
+use crate::{loss, registry};
+
+pub const ROUND: Duration = Duration::from_millis(50);
+/// Small enough to stay in the processor's cache.
+const BATCH_EVENTS: usize = 512;
+const STORM_EVENTS_PER_MS: u64 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    Storm,
+    Busy,
+    Idle,
+}
+
+/// Hands events to the server in batches.
+struct Sink<'a> {
+    server: &'a mut Server,
+    batch: &'a mut Vec<Event>,
+    count: u64,
+}
+
+impl Sink<'_> {
+    #[inline]
+    fn push(&mut self, event: Event) {
+        self.batch.push(event);
+        if self.batch.len() == BATCH_EVENTS {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.server.add_events(self.batch);
+        self.count += self.batch.len() as u64;
+        self.batch.clear();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    WhenDue,
+    Now,
+    Last,
+}
+
+pub struct Collector {
+    /// Started by the first pass, so that the program's thread does not wait for the launcher.
+    server: Option<Server>,
+    since: u64,
+    clock: HostClock,
+    host: HostReader,
+    device: Option<(DeviceReader, Sampler)>,
+    symbol_ids: SymbolIds,
+    batch: Vec<Event>,
+    last_pass: u64,
+    next_round: u64,
+    losses_reported: u64,
+    /// The kernels that were running when the runtime ended.
+    cut_short: Vec<Running>,
+    pub exiting: bool,
+}
+
+impl Collector {
+    pub fn new() -> Self {
+        counters::define();
+        let since = now_ns();
+        Self {
+            server: None,
+            since,
+            clock: HostClock::new(),
+            host: HostReader::default(),
+            device: None,
+            symbol_ids: SymbolIds::default(),
+            batch: Vec::with_capacity(BATCH_EVENTS),
+            last_pass: since,
+            next_round: since,
+            losses_reported: 0,
+            cut_short: Vec::new(),
+            exiting: false,
+        }
+    }
+
+    pub fn attach(&mut self, backend: Option<&'static Backend>) {
+        self.cut_short.clear();
+        self.device = backend.map(|backend| {
+            let reader = DeviceReader::new(backend);
+            let sampler = Sampler::new(&reader, now_ns());
+            (reader, sampler)
+        });
+    }
+
+    pub fn detach(&mut self) {
+        self.run(Round::Now);
+        let Some((mut reader, _)) = self.device.take() else { return };
+        self.cut_short = reader.running(&self.clock, &mut self.symbol_ids);
+        let unfinished: u64 =
+            reader.traffic.iter().map(|gpu| gpu.kernels_submitted - gpu.kernels_retired).sum();
+        if unfinished > 0 {
+            registry::note_missing(format!("{unfinished} kernels had not finished when the program ended"));
+        }
+    }
+
+    pub fn finish(mut self) {
+        self.detach();
+        self.run(Round::Last);
+        if let Some(server) = self.server {
+            server.close();
+        }
+    }
+
+    /// Returns how soon to come back, and the time until the next round.
+    pub fn pass(&mut self) -> (Pace, Duration) {
+        let pace = self.run(Round::WhenDue);
+        if let Some((reader, _)) = self.device.as_ref().filter(|_| !self.exiting) {
+            reader.backend.prepare_signals();
+        }
+        (pace, Duration::from_nanos(self.next_round.saturating_sub(now_ns())))
+    }
+
+    fn run(&mut self, round: Round) -> Pace {
+        let server = self.server.get_or_insert_with(|| Server::start(self.since));
+        server.receive();
+        let now = self.clock.synchronize();
+        let elapsed_ms = (now - std::mem::replace(&mut self.last_pass, now)) / 1_000_000;
+        let mut sink = Sink { server, batch: &mut self.batch, count: 0 };
+        self.host.drain(&self.clock, &mut |event| sink.push(event));
+        if let Some((reader, _)) = &mut self.device {
+            reader.drain(&self.clock, now, &mut self.symbol_ids, &mut |event| sink.push(event));
+        }
+        sink.flush();
+        let events = sink.count;
+
+        if round != Round::WhenDue || now >= self.next_round {
+            let mut running = self.cut_short.clone();
+            if let Some((reader, sampler)) = &mut self.device {
+                // A round out of turn is too short to give a rate.
+                if round == Round::WhenDue {
+                    sampler.sample(reader, now, &mut |event| sink.push(event));
+                }
+                reader.report_progress(&mut |event| sink.push(event));
+                running = reader.running(&self.clock, &mut self.symbol_ids);
+            }
+            let (lost, status) = losses_and_status(now, running);
+            if let count @ 1.. = lost - std::mem::replace(&mut self.losses_reported, lost) {
+                sink.push(Event::Lost { at: now, count });
+            }
+            sink.flush();
+            sink.server.publish(status, round == Round::Last);
+            self.next_round = now + ROUND.as_nanos() as u64;
+        }
+
+        let backlog = sink.server.flush();
+        if events > STORM_EVENTS_PER_MS * elapsed_ms.max(1) {
+            Pace::Storm
+        } else if events > 0
+            || backlog > 0
+            || self.device.as_ref().is_some_and(|(reader, _)| !reader.is_idle())
+        {
+            Pace::Busy
+        } else {
+            Pace::Idle
+        }
+    }
+}
+
+fn losses_and_status(at: u64, running: Vec<Running>) -> (u64, Status) {
+    let (mut notes, runtime) = {
+        let registry = registry::lock();
+        (registry.notes.clone(), registry.runtime.clone())
+    };
+    let mut lost = 0;
+    for (count, cause) in loss::so_far() {
+        lost += count;
+        // The count of lost events is what marks a report as incomplete, since it follows the window.
+        notes.push(Note { text: format!("{count} {cause}"), incomplete: false });
+    }
+    notes.extend(loss::first_panic().map(|text| Note { text: text.into(), incomplete: true }));
+    (lost, Status { at, runtime: if runtime.is_empty() { "HSA".into() } else { runtime }, running, notes })
+}

@@ -1,0 +1,111 @@
+//! The probe's thread, and how the program's threads start and stop it.
+//!
+//! Its state is behind a lock that it holds for one pass at a time. So a thread that shuts the runtime down or
+//! exits makes the last pass itself, and the probe's thread can never touch a runtime that is gone.
+
+mod client;
+mod collector;
+mod counters;
+mod server;
+mod socket;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use self::collector::{Collector, Pace};
+use crate::ffi::{self, system};
+use crate::gpu::Backend;
+use crate::lock;
+
+static COLLECTOR: Mutex<Option<Collector>> = Mutex::new(None);
+static THREAD: OnceLock<Thread> = OnceLock::new();
+/// How many chunks may be started before the thread's sleep is cut short; 0 for any number.
+static CHUNKS_UNTIL_WAKING: AtomicU32 = AtomicU32::new(0);
+static FINISHED: AtomicBool = AtomicBool::new(false);
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// `None` if the runtime cannot be hooked. The thread runs all the same, to tell viewers why.
+pub fn start(backend: Option<&'static Backend>) {
+    lock(&COLLECTOR).get_or_insert_with(Collector::new).attach(backend);
+    if THREAD.get().is_none() {
+        match system::with_signals_blocked(|| std::thread::Builder::new().name("rocmtop".into()).spawn(run)) {
+            Ok(thread) => _ = THREAD.set(thread.thread().clone()),
+            Err(_) => backend.into_iter().for_each(Backend::stop_timing),
+        }
+    }
+}
+
+fn run() {
+    while !has_finished() {
+        let pass = || {
+            // Outside the lock: this may wait for the dynamic loader, and so for a thread that waits for us.
+            ffi::watch_libraries();
+            lock(&COLLECTOR).as_mut().map(Collector::pass)
+        };
+        let (pace, until_next_round) =
+            catch_unwind(AssertUnwindSafe(pass)).ok().flatten().unwrap_or((Pace::Idle, collector::ROUND));
+        CHUNKS_UNTIL_WAKING.store(if pace == Pace::Storm { 0 } else { 4 }, Relaxed);
+        std::thread::park_timeout(match pace {
+            Pace::Storm => Duration::from_millis(2),
+            Pace::Busy => until_next_round.min(Duration::from_millis(10)),
+            Pace::Idle => until_next_round,
+        });
+    }
+}
+
+/// A ring has started a chunk. Costs a system call only at the start of a storm.
+pub fn wake() {
+    let counted_down = CHUNKS_UNTIL_WAKING.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+    if counted_down == Ok(1) {
+        THREAD.get().inspect(|thread| thread.unpark());
+    }
+}
+
+pub fn has_finished() -> bool {
+    FINISHED.load(SeqCst)
+}
+
+/// The program must end even if a pass is stuck, say on a lock held by a thread that a signal interrupted.
+fn collector_in_time() -> Option<MutexGuard<'static, Option<Collector>>> {
+    let deadline = Instant::now() + Duration::from_secs(3);
+    while !FORKED.load(SeqCst) && Instant::now() < deadline {
+        match COLLECTOR.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(200)),
+        }
+    }
+    None
+}
+
+/// Reads what is left and lets go of the runtime. False if the probe's thread may still be using it.
+pub fn detach() -> bool {
+    collector_in_time().map(|mut collector| collector.as_mut().map(Collector::detach)).is_some()
+}
+
+/// The runtime's allocator is destroyed early in `exit`.
+pub fn stop_making_signals() {
+    if let Some(collector) = collector_in_time().as_deref_mut().and_then(Option::as_mut) {
+        collector.exiting = true;
+    }
+}
+
+/// Sends the last figures.
+pub fn finish() {
+    FINISHED.store(true, SeqCst);
+    if let Some(collector) = collector_in_time().and_then(|mut collector| collector.take()) {
+        collector.finish();
+    }
+}
+
+/// In a forked child, everything that the parent's thread had is the parent's.
+pub fn disown() {
+    if THREAD.get().is_some() {
+        FORKED.store(true, SeqCst);
+        FINISHED.store(true, SeqCst);
+        socket::close_all_inherited();
+    }
+}

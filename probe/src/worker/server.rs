@@ -1,0 +1,131 @@
+//! The probe's socket, its viewers, and the totals that let a viewer come late.
+
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rocmtop_protocol::process::{self, ProcessKey};
+use rocmtop_protocol::{Aggregator, Event, Hello, Merge, Status, endpoint, settings};
+
+use super::client::{Client, History, Round};
+use super::socket::Socket;
+use crate::registry;
+
+/// How long the launcher may take to say what it wants. Meanwhile events wait in their rings.
+const LAUNCHER_PATIENCE: Duration = Duration::from_secs(1);
+/// At exit, how long a viewer may take no bytes at all, and how long all of them may take.
+const STALL_AT_EXIT: Duration = Duration::from_secs(1);
+const FLUSH_AT_EXIT: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    hello: Hello,
+    listener: Option<(Socket<UnixListener>, PathBuf)>,
+    clients: Vec<Client>,
+    aggregator: Aggregator,
+    history: History,
+}
+
+impl Server {
+    pub fn start(since: u64) -> Self {
+        let own = Path::new("/proc/self");
+        let key = ProcessKey::read(own).unwrap_or_else(|_| ProcessKey {
+            host: process::host_name(),
+            pid_namespace: 0,
+            pid: std::process::id(),
+            start_time: since,
+        });
+        let hello = Hello { key, command: process::command_line(own), rank: process::rank(), since };
+        let mut server = Self {
+            hello,
+            listener: None,
+            clients: Vec::new(),
+            aggregator: Aggregator::new(None),
+            history: History::default(),
+        };
+        server.listen();
+        server.greet_launcher();
+        server
+    }
+
+    fn listen(&mut self) {
+        let path = endpoint::socket_dir(None).map(|directory| directory.join(self.hello.key.socket_name()));
+        match path.and_then(|path| Ok((endpoint::listen(&path)?, path))) {
+            Ok((listener, path)) => self.listener = Socket::new(listener).map(|listener| (listener, path)),
+            Err(error) => {
+                registry::note(format!("no other viewer can attach ({error}); choose another --socket-dir"))
+            }
+        }
+    }
+
+    fn greet_launcher(&mut self) {
+        let stream =
+            std::env::var_os(settings::LAUNCHER).and_then(|path| endpoint::connect(Path::new(&path)).ok());
+        let Some(stream) = stream.filter(|stream| endpoint::peer_is_trusted(stream)) else { return };
+        let (mut launcher, began) = (Client::new(stream, &self.hello), Instant::now());
+        while launcher.is_connected() && !launcher.is_subscribed() && began.elapsed() < LAUNCHER_PATIENCE {
+            std::thread::sleep(Duration::from_micros(200));
+            launcher.receive(&self.history);
+        }
+        self.clients.push(launcher);
+    }
+
+    /// Takes new viewers and hears what viewers want.
+    pub fn receive(&mut self) {
+        match self.listener.as_ref().map(|(listener, _)| listener.get()) {
+            Some(Some(listener)) => {
+                let streams = std::iter::from_fn(|| listener.accept().ok()).take(8).map(|(stream, _)| stream);
+                let welcome = streams.filter(|stream| {
+                    endpoint::peer_is_trusted(stream) && stream.set_nonblocking(true).is_ok()
+                });
+                self.clients.extend(welcome.map(|stream| Client::new(stream, &self.hello)));
+            }
+            // The program closed it.
+            Some(None) => {
+                self.listener = None;
+                self.listen();
+            }
+            None => {}
+        }
+        self.clients.iter_mut().for_each(|client| client.receive(&self.history));
+        self.clients.retain(Client::is_connected);
+    }
+
+    pub fn add_events(&mut self, events: &[Event]) {
+        self.history.definitions.append(&mut registry::lock().definitions);
+        for event in events {
+            self.aggregator.add(event);
+            self.history.last_event = self.history.last_event.max(event.time().map_or(0, |time| time.end));
+        }
+        self.clients.iter_mut().for_each(|client| client.add_events(events, &self.history));
+    }
+
+    pub fn publish(&mut self, status: Status, is_last: bool) {
+        self.history.definitions.append(&mut registry::lock().definitions);
+        let (update, busy) = self.aggregator.take();
+        self.history.totals.merge(&update);
+        let round = Round { update, busy, status };
+        self.clients.iter_mut().for_each(|client| client.publish(&round, &self.history, is_last));
+    }
+
+    /// Sends what the sockets will take, and returns how many bytes are left.
+    pub fn flush(&mut self) -> usize {
+        self.clients.iter_mut().for_each(Client::flush);
+        self.clients.iter().map(Client::backlog).sum()
+    }
+
+    pub fn close(mut self) {
+        if let Some((_, path)) = self.listener.take() {
+            _ = std::fs::remove_file(path);
+        }
+        let (began, mut progress) = (Instant::now(), (usize::MAX, Instant::now()));
+        while let left @ 1.. = self.flush() {
+            if left < progress.0 {
+                progress = (left, Instant::now());
+            }
+            if progress.1.elapsed() > STALL_AT_EXIT || began.elapsed() > FLUSH_AT_EXIT {
+                break;
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
