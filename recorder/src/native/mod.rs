@@ -1,0 +1,58 @@
+//! The native trace format, which `docs/formats.md` describes: what the probes said, in checksummed blocks.
+
+mod read;
+mod write;
+
+use std::borrow::Cow;
+
+pub use read::{Error, Reader};
+use rocmtop_protocol::wire::Framed;
+use rocmtop_protocol::{Interval, Message};
+use serde::{Deserialize, Serialize};
+pub use write::Writer;
+
+pub const EXTENSION: &str = "rocmtop";
+const MAGIC: [u8; 8] = *b"\x89rocmtop";
+const VERSION: u32 = 1;
+/// A block ends with the entry that takes it past this.
+const BLOCK_BYTES: usize = 256 << 10;
+const MAX_BLOCK_BYTES: usize = BLOCK_BYTES + Entry::MAX_BYTES + 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    /// On the events' clock.
+    pub started: u64,
+    /// The same moment, in nanoseconds since 1970.
+    pub started_unix: u64,
+    /// The stretch of time that was asked for, if one was.
+    pub window: Option<Interval>,
+    /// The program that wrote the file, and its version.
+    pub writer: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Entry<'a> {
+    Header(Header),
+    Message {
+        process: u32,
+        message: Cow<'a, Message>,
+    },
+    /// The process's connection ended, with or without a goodbye.
+    Closed {
+        process: u32,
+    },
+    End,
+}
+
+impl Framed for Entry<'_> {
+    const KINDS: u8 = 4;
+    const MAX_BYTES: usize = Message::MAX_BYTES + 16;
+}
+
+/// Covers the stated length too, so that a damaged one is never trusted.
+fn checksum(plain_bytes: u32, compressed: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&plain_bytes.to_le_bytes());
+    hasher.update(compressed);
+    hasher.finalize()
+}

@@ -1,0 +1,101 @@
+use std::io::{self, Read};
+
+use rocmtop_protocol::Message;
+use rocmtop_protocol::wire::Decoder;
+
+use super::{Entry, Header, MAGIC, MAX_BLOCK_BYTES, VERSION, checksum};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a rocmtop recording; make one with --record, or with r on the screen")]
+    NotARecording,
+    #[error("it has format version {0}, and this rocmtop reads up to {VERSION}; use a newer rocmtop")]
+    Newer(u32),
+    #[error("it is cut short at byte {0}")]
+    CutShort(u64),
+    #[error("it is damaged at byte {0}")]
+    Damaged(u64),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Reader<R: Read> {
+    input: Blocks<R>,
+    pub header: Header,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(input: R) -> Result<Self, Error> {
+        let mut input = Blocks { input, offset: 0, block_start: 0, entries: Decoder::without_greeting() };
+        match input.read(MAGIC.len()) {
+            Ok(magic) if magic == MAGIC => {}
+            Err(Error::Io(error)) => return Err(error.into()),
+            _ => return Err(Error::NotARecording),
+        }
+        match input.read_u32()? {
+            VERSION => {}
+            0 => return Err(Error::Damaged(MAGIC.len() as u64)),
+            newer => return Err(Error::Newer(newer)),
+        }
+        let Entry::Header(header) = input.next_entry()? else {
+            return Err(Error::Damaged(input.block_start));
+        };
+        Ok(Self { input, header })
+    }
+
+    /// A process's next message, or `None` in its place if its connection ended. `Ok(None)` is the file's end.
+    pub fn next_message(&mut self) -> Result<Option<(u32, Option<Message>)>, Error> {
+        match self.input.next_entry()? {
+            Entry::Message { process, message } => Ok(Some((process, Some(message.into_owned())))),
+            Entry::Closed { process } => Ok(Some((process, None))),
+            Entry::End => Ok(None),
+            Entry::Header(_) => Err(Error::Damaged(self.input.block_start)),
+        }
+    }
+}
+
+struct Blocks<R> {
+    input: R,
+    offset: u64,
+    block_start: u64,
+    entries: Decoder<Entry<'static>>,
+}
+
+impl<R: Read> Blocks<R> {
+    /// Allocates as the bytes come, so a false length costs no memory.
+    fn read(&mut self, count: usize) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        self.offset += self.input.by_ref().take(count as u64).read_to_end(&mut bytes)? as u64;
+        if bytes.len() == count { Ok(bytes) } else { Err(Error::CutShort(self.offset)) }
+    }
+
+    fn read_u32(&mut self) -> Result<u32, Error> {
+        Ok(self.read(4)?.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)))
+    }
+
+    fn next_entry(&mut self) -> Result<Entry<'static>, Error> {
+        loop {
+            match self.entries.next_message() {
+                Ok(Some(entry)) => return Ok(entry),
+                Ok(None) => self.read_block()?,
+                Err(_) => return Err(Error::Damaged(self.block_start)),
+            }
+        }
+    }
+
+    fn read_block(&mut self) -> Result<(), Error> {
+        self.block_start = self.offset;
+        let damaged = Error::Damaged(self.block_start);
+        let (compressed_bytes, plain_bytes, stated) = (self.read_u32()?, self.read_u32()?, self.read_u32()?);
+        if plain_bytes as usize > MAX_BLOCK_BYTES || compressed_bytes as usize > 2 * MAX_BLOCK_BYTES {
+            return Err(damaged);
+        }
+        let compressed = self.read(compressed_bytes as usize)?;
+        if checksum(plain_bytes, &compressed) != stated {
+            return Err(damaged);
+        }
+        self.entries
+            .feed(&lz4_flex::block::decompress(&compressed, plain_bytes as usize).map_err(|_| damaged)?);
+        Ok(())
+    }
+}

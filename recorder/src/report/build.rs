@@ -1,0 +1,230 @@
+//! Turns a session's tallies into rows.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rocmtop_protocol::*;
+
+use super::summary::*;
+use super::warnings;
+use crate::session::{Names, Process, Session};
+
+/// The part of a run that a summary covers.
+pub struct Scope {
+    pub period: Interval,
+    pub tallies: Tallies,
+    /// A track that is absent has an unknown busy time.
+    pub occupancy: BTreeMap<Track, Occupancy>,
+}
+
+impl Scope {
+    /// Everything that the session holds. `count_running` adds an estimate for kernels that have not ended.
+    pub fn whole(session: &Session, count_running: bool) -> Self {
+        let tracks = (0..session.names.gpus.len() as GpuIndex).map(Track::Kernels).chain([Track::Copies]);
+        let occupancy =
+            tracks.filter_map(|track| Some((track, session.occupancy(track, count_running)?))).collect();
+        Self { period: session.period(), tallies: session.tallies(), occupancy }
+    }
+}
+
+impl Summary {
+    /// The report of a run.
+    pub fn of(session: &Session) -> Self {
+        // A window ends at a time of the user's choosing, so a kernel that outlasts it is no reason to call the GPU idle.
+        let mut summary = Self::for_screen(session, &Scope::whole(session, session.window.is_some()));
+        for (row, process) in summary.processes.iter_mut().zip(&session.processes) {
+            row.kernels = kernel_rows(&session.names, process.tallies.kernels.iter());
+        }
+        summary.counters =
+            session.processes.iter().flat_map(|process| counter_rows(&session.names, process)).collect();
+        summary
+    }
+
+    /// Leaves out each process's own kernels and counters.
+    pub fn for_screen(session: &Session, scope: &Scope) -> Self {
+        let (names, tallies) = (&session.names, &scope.tallies);
+        let notes = warnings::collect(session, scope);
+        let mut gpus: Vec<_> =
+            (0..).zip(&names.gpus).map(|(id, (host, gpu))| gpu_row(names, scope, id, host, gpu)).collect();
+        gpus.sort_by(|a, b| (&a.host, a.index).cmp(&(&b.host, b.index)));
+        let api = tallies.api.iter().map(|(&function, timing)| {
+            let (domain, name) = names.functions.get(function).clone();
+            ApiRow { domain, name, times: times(timing) }
+        });
+        let ranges =
+            tallies.ranges.iter().map(|(&range, &RangeTally { calls, total_ns, gpu_ns })| RangeRow {
+                name: names.ranges.get(range).clone(),
+                calls,
+                total_ns: (calls > 0).then_some(total_ns),
+                gpu_ns,
+            });
+        let copies = grouped(tallies.copies.iter().map(|(kind, tally)| (kind.direction, tally))).map(
+            |(direction, tally)| CopyRow {
+                direction,
+                bytes: (tally.of_unknown_size == 0).then_some(tally.bytes),
+                times: times(&tally.timing),
+            },
+        );
+        let sized = tallies.copies.iter().map(|(kind, tally)| ((kind.direction, kind.bytes), tally));
+        let copies_by_size = grouped(sized).map(|((direction, bytes), tally)| {
+            let size = bytes.map_or("other_sizes".into(), |bytes| format!("{bytes}_bytes"));
+            (format!("{direction:?}_{size}"), times(&tally.timing))
+        });
+        Self {
+            schema: 1,
+            duration_ns: scope.period.duration(),
+            complete: tallies.lost == 0 && !notes.iter().any(|note| note.incomplete),
+            lost_events: tallies.lost,
+            warnings: notes.into_iter().map(|note| note.text).collect(),
+            processes: session.processes.iter().map(|process| process_row(names, process)).collect(),
+            gpus,
+            kernels: kernel_rows(names, tallies.kernels.iter()),
+            api: longest_first(api, |row| (Some(row.times.total_ns), row.name.clone())),
+            ranges: longest_first(ranges, |row| (row.total_ns, row.name.clone())),
+            copies: longest_first(copies, |row| (Some(row.times.total_ns), row.direction)),
+            counters: Vec::new(),
+            findings: Vec::new(),
+            ends: tallies.ends.map(|ends| ends.map(|kernel| landmark(names, &kernel))),
+            window: session.window.map(|_| scope.period),
+            copies_by_size: copies_by_size.collect(),
+            copy_occupancy: scope.occupancy.get(&Track::Copies).copied(),
+        }
+    }
+}
+
+/// `key` gives the total time, and what breaks a tie.
+fn longest_first<R, K: Ord>(rows: impl Iterator<Item = R>, key: impl Fn(&R) -> (Option<u64>, K)) -> Vec<R> {
+    let mut rows: Vec<R> = rows.collect();
+    rows.sort_by_cached_key(|row| {
+        let (total_ns, tie) = key(row);
+        (Reverse(total_ns), tie)
+    });
+    rows
+}
+
+fn grouped<'a, K: Ord, V: Merge + 'a>(
+    items: impl Iterator<Item = (K, &'a V)>,
+) -> impl Iterator<Item = (K, V)> {
+    let mut groups = BTreeMap::<K, V>::new();
+    items.for_each(|(key, value)| groups.entry(key).or_default().merge(value));
+    groups.into_iter()
+}
+
+fn times(timing: &Timing) -> Times {
+    let [p50_ns, p99_ns] = timing.quantiles([0.5, 0.99]).map_or([None; 2], |values| values.map(Some));
+    Times {
+        calls: timing.calls,
+        total_ns: timing.total_ns,
+        min_ns: timing.min_ns,
+        max_ns: timing.max_ns,
+        p50_ns,
+        p99_ns,
+    }
+}
+
+fn kernel_rows<'a>(
+    names: &Names,
+    tallies: impl Iterator<Item = (&'a (GpuIndex, Id), &'a KernelTally)>,
+) -> Vec<KernelRow> {
+    let rows = grouped(tallies.map(|(&(_, kernel), tally)| (kernel, tally))).map(|(kernel, tally)| {
+        let (Shape { grid, workgroup, lds_bytes, scratch_bytes }, registers) =
+            (tally.last_shape, names.registers.get(&kernel));
+        let last_launch = Launch {
+            grid,
+            workgroup,
+            lds_bytes,
+            scratch_bytes,
+            vgprs: registers.map(|registers| registers.vector),
+            agprs: registers.and_then(|registers| registers.accumulation),
+            sgprs: registers.map(|registers| registers.scalar),
+        };
+        KernelRow { name: names.kernels.get(kernel).clone(), times: times(&tally.timing), last_launch }
+    });
+    longest_first(rows, |row| (Some(row.times.total_ns), row.name.clone()))
+}
+
+pub(super) fn gap_rows(occupancy: &Occupancy) -> Vec<GapRow> {
+    let row = |(bucket, &gaps): (usize, &Gaps)| GapRow {
+        from_ns: bucket.checked_sub(1).map_or(0, |below| GAP_EDGES_NS[below]),
+        to_ns: GAP_EDGES_NS.get(bucket).copied(),
+        count: gaps.count,
+        total_ns: gaps.total_ns,
+        gaps,
+    };
+    occupancy.gaps.iter().enumerate().map(row).collect()
+}
+
+fn gpu_row(names: &Names, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
+    let (tallies, occupancy) = (&scope.tallies, scope.occupancy.get(&Track::Kernels(id)));
+    let (barriers, copies) =
+        (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
+    let idle_causes = |occupancy: &Occupancy| {
+        let total_ns = occupancy.span_ns().saturating_sub(occupancy.busy_ns);
+        (total_ns > 0).then_some(IdleCause { cause: "unknown", detail: None, total_ns }).into_iter().collect()
+    };
+    GpuRow {
+        host: host.into(),
+        index: gpu.index,
+        pci: gpu.pci.clone(),
+        name: gpu.name.clone(),
+        architecture: gpu.architecture.clone(),
+        span_ns: occupancy.map(Occupancy::span_ns),
+        busy_ns: occupancy.map(|occupancy| occupancy.busy_ns),
+        busy_percent: occupancy.and_then(|occupancy| percent(occupancy.busy_ns, occupancy.span_ns())),
+        gaps: occupancy.map(gap_rows),
+        idle_causes: occupancy.map(idle_causes),
+        barrier_calls: barriers.map_or(0, |timing| timing.calls),
+        barrier_ns: barriers.map_or(0, |timing| timing.total_ns),
+        copy_ns: copies.fold(0, |sum, (_, tally)| tally.timing.total_ns.saturating_add(sum)),
+        id,
+        kernels: kernel_rows(names, tallies.kernels.range((id, 0)..=(id, Id::MAX))),
+    }
+}
+
+/// `None` of nothing.
+pub fn percent(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| 100.0 * part as f64 / whole as f64)
+}
+
+fn index_of(names: &Names, gpu: GpuIndex) -> GpuIndex {
+    names.gpus[gpu as usize].1.index
+}
+
+fn process_row(names: &Names, process: &Process) -> ProcessRow {
+    let in_flight = process.running().iter().map(|running| InFlight {
+        gpu: index_of(names, running.gpu),
+        name: names.kernels.get(running.symbol).clone(),
+        age_ns: process.heard_at().saturating_sub(running.since),
+    });
+    let Hello { key, command, rank, .. } = &process.hello;
+    ProcessRow {
+        host: key.host.clone(),
+        pid: key.pid,
+        command: command.clone(),
+        rank: *rank,
+        runtime: process.status.as_ref().map(|status| status.runtime.clone()),
+        kernels: Vec::new(),
+        in_flight: longest_first(in_flight, |row| (Some(row.age_ns), row.gpu)),
+    }
+}
+
+fn counter_rows(names: &Names, process: &Process) -> Vec<CounterRow> {
+    let row = |(&(gpu, counter), tally): (&(GpuIndex, Id), &CounterTally)| {
+        let ((name, unit), pid) = (names.counters.get(counter).clone(), Some(process.hello.key.pid));
+        let mean = tally.sum / tally.samples as f64;
+        CounterRow {
+            gpu: index_of(names, gpu),
+            pid,
+            name,
+            unit,
+            samples: tally.samples,
+            mean,
+            max: tally.max,
+        }
+    };
+    process.tallies.counters.iter().map(row).collect()
+}
+
+fn landmark(names: &Names, &Kernel { symbol, gpu, queue, sequence, time, .. }: &Kernel) -> Landmark {
+    Landmark { name: names.kernels.get(symbol).clone(), gpu: index_of(names, gpu), queue, sequence, time }
+}

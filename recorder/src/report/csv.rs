@@ -1,0 +1,31 @@
+//! One table of kernels, API calls and copies. A cell that does not apply, or is unknown, is empty.
+
+use std::io::{self, Write};
+
+use super::{Summary, Times};
+use crate::text::spreadsheet_cell;
+
+pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
+    let mut table = csv::Writer::from_writer(out);
+    let labels = ["kind", "name", "domain", "direction"];
+    table.write_record(
+        labels.into_iter().chain(["calls", "total_ns", "min_ns", "max_ns", "p50_ns", "p99_ns", "bytes"]),
+    )?;
+    let mut row = |labels: [&str; 4], times: &Times, bytes: Option<u64>| {
+        let exact = [times.calls, times.total_ns, times.min_ns, times.max_ns].map(Some);
+        let numbers = exact.into_iter().chain([times.p50_ns, times.p99_ns, bytes]);
+        let numbers = numbers.map(|number| number.map_or(String::new(), |number| number.to_string()));
+        table.write_record(labels.into_iter().map(spreadsheet_cell).chain(numbers))
+    };
+    for kernel in &summary.kernels {
+        row(["kernel", &kernel.name, "", ""], &kernel.times, None)?;
+    }
+    for call in &summary.api {
+        row(["api", &call.name, &call.domain, ""], &call.times, None)?;
+    }
+    for copy in &summary.copies {
+        let direction = format!("{:?}", copy.direction);
+        row(["copy", &direction, "", &direction], &copy.times, copy.bytes)?;
+    }
+    table.flush()
+}

@@ -1,0 +1,173 @@
+//! `--summary json` is this structure. Fields may be added, never changed; those that are skipped serve the
+//! screen and the rpt layout. `None` means unknown.
+
+use std::sync::Arc;
+
+use rocmtop_protocol::{Direction, Gaps, GpuIndex, Interval, Occupancy};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    pub schema: u32,
+    pub duration_ns: u64,
+    pub complete: bool,
+    pub lost_events: u64,
+    pub warnings: Vec<String>,
+    pub processes: Vec<ProcessRow>,
+    pub gpus: Vec<GpuRow>,
+    pub kernels: Vec<KernelRow>,
+    pub api: Vec<ApiRow>,
+    pub ranges: Vec<RangeRow>,
+    pub copies: Vec<CopyRow>,
+    pub counters: Vec<CounterRow>,
+    pub findings: Vec<Finding>,
+    /// The first kernel to start and the last to end.
+    #[serde(skip)]
+    pub ends: Option<[Landmark; 2]>,
+    /// Set if the figures are those of a time window.
+    #[serde(skip)]
+    pub window: Option<Interval>,
+    #[serde(skip)]
+    pub copies_by_size: Vec<(String, Times)>,
+    #[serde(skip)]
+    pub copy_occupancy: Option<Occupancy>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ProcessRow {
+    pub host: String,
+    pub pid: u32,
+    pub command: String,
+    pub rank: Option<u32>,
+    pub runtime: Option<String>,
+    pub kernels: Vec<KernelRow>,
+    pub in_flight: Vec<InFlight>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct InFlight {
+    pub gpu: GpuIndex,
+    pub name: Arc<str>,
+    pub age_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GpuRow {
+    pub host: String,
+    pub index: GpuIndex,
+    pub pci: Option<String>,
+    pub name: Option<String>,
+    pub architecture: Option<String>,
+    pub span_ns: Option<u64>,
+    pub busy_ns: Option<u64>,
+    pub busy_percent: Option<f64>,
+    pub gaps: Option<Vec<GapRow>>,
+    pub idle_causes: Option<Vec<IdleCause>>,
+    pub barrier_calls: u64,
+    pub barrier_ns: u64,
+    pub copy_ns: u64,
+    /// The session's id for it.
+    #[serde(skip)]
+    pub id: GpuIndex,
+    #[serde(skip)]
+    pub kernels: Vec<KernelRow>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct GapRow {
+    pub from_ns: u64,
+    pub to_ns: Option<u64>,
+    pub count: u64,
+    pub total_ns: u64,
+    #[serde(skip)]
+    pub gaps: Gaps,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct IdleCause {
+    pub cause: &'static str,
+    pub detail: Option<String>,
+    pub total_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Times {
+    pub calls: u64,
+    pub total_ns: u64,
+    pub min_ns: u64,
+    pub max_ns: u64,
+    pub p50_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelRow {
+    pub name: Arc<str>,
+    #[serde(flatten)]
+    pub times: Times,
+    pub last_launch: Launch,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Launch {
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    pub lds_bytes: u32,
+    pub scratch_bytes: u32,
+    pub vgprs: Option<u16>,
+    pub agprs: Option<u16>,
+    pub sgprs: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ApiRow {
+    pub domain: Arc<str>,
+    pub name: Arc<str>,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RangeRow {
+    pub name: Arc<str>,
+    pub calls: u64,
+    /// Unknown until the range has ended once.
+    pub total_ns: Option<u64>,
+    pub gpu_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CopyRow {
+    pub direction: Direction,
+    pub bytes: Option<u64>,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CounterRow {
+    pub gpu: GpuIndex,
+    /// The process that it counts.
+    pub pid: Option<u32>,
+    pub name: Arc<str>,
+    pub unit: Arc<str>,
+    pub samples: u64,
+    pub mean: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub id: String,
+    pub text: String,
+    pub at_stake_ns: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Landmark {
+    pub name: Arc<str>,
+    pub gpu: GpuIndex,
+    pub queue: u32,
+    pub sequence: u64,
+    pub time: Interval,
+}

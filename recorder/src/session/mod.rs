@@ -1,0 +1,217 @@
+//! The merged state of every process that has reported. All ids in it are the session's own ([`Names`]).
+
+mod names;
+
+use std::collections::BTreeMap;
+
+pub use names::Names;
+use names::Translation;
+use rocmtop_protocol::*;
+
+/// A process that connects late may bring stretches a little older than anyone else's promise.
+const LATE_ARRIVAL_NS: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Running,
+    Ended,
+    /// Its connection ended without a goodbye.
+    Vanished,
+}
+
+pub struct Process {
+    pub hello: Hello,
+    /// As it sent them, for a recording that starts later.
+    pub definitions: Vec<Definition>,
+    pub tallies: Tallies,
+    /// `None` until its first round is in.
+    pub status: Option<Status>,
+    pub liveness: Liveness,
+    translation: Translation,
+    occupancy: BTreeMap<Track, Occupancy>,
+    complete_until: BTreeMap<Track, u64>,
+}
+
+impl Process {
+    pub fn heard_at(&self) -> u64 {
+        self.status.as_ref().map_or(self.hello.since, |status| status.at)
+    }
+
+    pub fn running(&self) -> &[Running] {
+        self.status.as_ref().map_or(&[], |status| &status.running)
+    }
+
+    /// All of its work that began before this has been reported.
+    pub fn complete_until(&self) -> u64 {
+        self.complete_until.values().copied().fold(self.heard_at(), u64::min)
+    }
+}
+
+/// One track's busy time, across processes.
+#[derive(Default)]
+struct United {
+    timeline: Timeline,
+    missed: bool,
+}
+
+/// What a message added, in the session's ids.
+pub enum Added {
+    Tallies(Box<Tallies>),
+    Busy(Vec<BusyStretches>),
+    Status,
+    Nothing,
+}
+
+#[derive(Default)]
+pub struct Session {
+    /// What the probes were asked to confine themselves to.
+    pub window: Option<Interval>,
+    pub names: Names,
+    pub processes: Vec<Process>,
+    /// The viewer's own.
+    pub notes: Vec<Note>,
+    united: BTreeMap<Track, United>,
+}
+
+impl Session {
+    pub fn new(window: Option<Interval>) -> Self {
+        Self { window, ..Self::default() }
+    }
+
+    /// Returns the process's place in [`Session::processes`].
+    pub fn add_process(&mut self, hello: Hello) -> usize {
+        self.processes.push(Process {
+            translation: Translation::new(&hello.key.host),
+            hello,
+            definitions: Vec::new(),
+            tallies: Tallies::default(),
+            status: None,
+            liveness: Liveness::Running,
+            occupancy: BTreeMap::new(),
+            complete_until: BTreeMap::new(),
+        });
+        self.processes.len() - 1
+    }
+
+    pub fn note(&mut self, text: impl Into<String>, incomplete: bool) {
+        let note = Note { text: text.into(), incomplete };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn apply(&mut self, place: usize, message: Message) -> Added {
+        let (process, names) = (&mut self.processes[place], &mut self.names);
+        match message {
+            Message::Definitions(definitions) => {
+                definitions.iter().for_each(|definition| process.translation.define(names, definition));
+                process.definitions.extend(definitions);
+            }
+            Message::Busy(mut list) => {
+                for busy in &mut list {
+                    busy.track = process.translation.track(names, busy.track);
+                    process.complete_until.insert(busy.track, busy.complete_until);
+                }
+                list.iter().for_each(|busy| self.unite(busy));
+                return Added::Busy(list);
+            }
+            Message::Update(update) => {
+                for (track, occupancy) in update.occupancy {
+                    process.occupancy.insert(process.translation.track(names, track), occupancy);
+                }
+                let tallies = process.translation.tallies(names, update.tallies);
+                process.tallies.merge(&tallies);
+                return Added::Tallies(Box::new(tallies));
+            }
+            Message::Status(mut status) => {
+                for running in &mut status.running {
+                    running.gpu = process.translation.gpu(names, running.gpu);
+                    running.symbol = process.translation.symbol(names, running.symbol);
+                }
+                process.status = Some(status);
+                return Added::Status;
+            }
+            Message::Goodbye => process.liveness = Liveness::Ended,
+            Message::Hello(_) | Message::Events(_) => {}
+        }
+        Added::Nothing
+    }
+
+    pub fn close(&mut self, place: usize) {
+        let liveness = &mut self.processes[place].liveness;
+        if *liveness == Liveness::Running {
+            *liveness = Liveness::Vanished;
+        }
+    }
+
+    fn unite(&mut self, busy: &BusyStretches) {
+        let promise = |process: &Process| {
+            process.complete_until.get(&busy.track).copied().unwrap_or(process.heard_at())
+        };
+        let complete_until = self.live_processes().map(promise).min().unwrap_or(0);
+        let united = self.united.entry(busy.track).or_default();
+        united.missed |= busy.missed;
+        busy.stretches
+            .iter()
+            .filter(|stretch| stretch.start <= stretch.end)
+            .for_each(|&stretch| united.timeline.insert(stretch));
+        united.timeline.settle(complete_until.saturating_sub(LATE_ARRIVAL_NS));
+    }
+
+    pub fn live_processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().filter(|process| process.liveness == Liveness::Running)
+    }
+
+    /// The window as far as it has passed, or else from the first process's start to the latest news.
+    pub fn period(&self) -> Interval {
+        let end = self.processes.iter().map(Process::heard_at).max().unwrap_or(0);
+        match self.window {
+            Some(window) => Interval::new(window.start, window.end.min(end).max(window.start)),
+            None => Interval::new(
+                self.processes.iter().map(|process| process.hello.since).min().unwrap_or(0),
+                end,
+            ),
+        }
+    }
+
+    pub fn tallies(&self) -> Tallies {
+        let mut total = Tallies::default();
+        self.processes.iter().for_each(|process| total.merge(&process.tallies));
+        total
+    }
+
+    /// How long the kernels that are still running have kept `track` busy, by estimate.
+    pub fn running_stretches(&self, track: Track) -> Vec<Interval> {
+        let stretches = self.processes.iter().flat_map(|process| {
+            let on_track = process.running().iter().filter(|running| Track::Kernels(running.gpu) == track);
+            on_track.map(|running| Interval::new(running.since.min(process.heard_at()), process.heard_at()))
+        });
+        let mut stretches: Vec<_> =
+            stretches.filter_map(|each| each.clip(self.window.unwrap_or(Interval::ALWAYS))).collect();
+        stretches.sort_by_key(|stretch| stretch.start);
+        stretches
+    }
+
+    /// `None` if several processes share the track and some of their stretches never reached us.
+    pub fn occupancy(&self, track: Track, count_running: bool) -> Option<Occupancy> {
+        let running = if count_running { self.running_stretches(track) } else { Vec::new() };
+        let mut own = self.processes.iter().filter_map(|process| process.occupancy.get(&track));
+        let alone = match (own.next(), own.next()) {
+            (first, None) => Some(first.copied().unwrap_or_default()),
+            _ => None,
+        };
+        let occupancy = match self.united.get(&track).filter(|united| !united.missed) {
+            Some(united) if alone.is_none() || !running.is_empty() => {
+                let mut timeline = united.timeline.clone();
+                running.into_iter().for_each(|stretch| timeline.insert(stretch));
+                timeline.occupancy()
+            }
+            _ => running.into_iter().fold(alone?, |mut occupancy, stretch| {
+                let known_until = occupancy.span.map_or(0, |span| span.end);
+                occupancy.push(Interval::new(stretch.start.max(known_until), stretch.end.max(known_until)));
+                occupancy
+            }),
+        };
+        Some(if self.window.is_some() { occupancy.widened_to(self.period()) } else { occupancy })
+    }
+}
