@@ -1,0 +1,85 @@
+//! Builds the probe as a shared library, for `main` to embed: `cargo install` delivers only executables.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// For packagers and cross builds: a probe that is already built.
+const PREBUILT: &str = "ROCMTOP_PREBUILT_PROBE";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed={PREBUILT}");
+    let probe = match env::var_os(PREBUILT) {
+        Some(prebuilt) => {
+            println!("cargo::rerun-if-changed={}", prebuilt.display());
+            fs::canonicalize(prebuilt)?
+        }
+        None => build_probe()?,
+    };
+    println!("cargo::rustc-env=PROBE_LIBRARY={}", probe.display());
+    Ok(())
+}
+
+fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
+    let (probe, protocol) = (env::var("DEP_ROCMTOP_PROBE_DIR")?, env::var("DEP_ROCMTOP_PROTOCOL_DIR")?);
+    let (wrapper, target) = (PathBuf::from(env::var("OUT_DIR")?).join("probe"), env::var("TARGET")?);
+    println!("cargo::rerun-if-changed={probe}\ncargo::rerun-if-changed={protocol}");
+    fs::create_dir_all(&wrapper)?;
+    write_if_changed(&wrapper.join("lib.rs"), "extern crate rocmtop_probe;\n")?;
+    write_if_changed(&wrapper.join("Cargo.toml"), &manifest(&probe, &protocol))?;
+    // So that the probe gets the same versions of its dependencies as were tested.
+    let here = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    if let Some(lock) =
+        here.ancestors().take(2).map(|directory| directory.join("Cargo.lock")).find(|lock| lock.exists())
+    {
+        println!("cargo::rerun-if-changed={}", lock.display());
+        fs::write(wrapper.join("Cargo.lock"), fs::read(lock)?)?;
+    }
+
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(&wrapper).args(["rustc", "--release", "--target", &target, "--target-dir", "target"]);
+    // The runtime closes its tools when it shuts down, but our thread and exit handlers live on.
+    cargo.args(["--", "-C", "link-arg=-Wl,-z,nodelete"]);
+    // A build directory shared with the outer build would deadlock on its lock.
+    cargo.env("CARGO_BUILD_BUILD_DIR", wrapper.join("target"));
+    for outer in
+        ["RUSTC_WORKSPACE_WRAPPER", "RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "CARGO_PROFILE_RELEASE_PANIC"]
+    {
+        cargo.env_remove(outer);
+    }
+    if !cargo.stdout(std::io::stderr()).status()?.success() {
+        return Err(format!("the probe did not build; set {PREBUILT} to use one built elsewhere").into());
+    }
+    Ok(wrapper.join("target").join(target).join("release/librocmtop_injected.so"))
+}
+
+fn manifest(probe: &str, protocol: &str) -> String {
+    format!(
+        r#"[package]
+name = "rocmtop-injected"
+edition = "2024"
+
+[lib]
+path = "lib.rs"
+crate-type = ["cdylib"]
+
+[dependencies]
+rocmtop-probe = {{ path = {probe:?} }}
+
+[patch.crates-io]
+rocmtop-protocol = {{ path = {protocol:?} }}
+
+[profile.release]
+lto = true
+codegen-units = 1
+strip = "debuginfo"
+
+[workspace]
+"#
+    )
+}
+
+fn write_if_changed(path: &Path, text: &str) -> std::io::Result<()> {
+    if fs::read_to_string(path).is_ok_and(|old| old == text) { Ok(()) } else { fs::write(path, text) }
+}

@@ -1,0 +1,158 @@
+//! `rocmtop doctor`. Exits with 1 if GPU programs cannot be profiled here.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rocmtop_protocol::endpoint;
+use rocmtop_recorder::report::Summary;
+use rocmtop_recorder::text::printable;
+
+use super::watch;
+use crate::cli::Cli;
+use crate::hub::Hub;
+use crate::launch::{Launch, Streams, probe};
+use crate::source::socket::LauncherSocket;
+use crate::{diagnosis, output};
+
+#[derive(Default)]
+struct Checks {
+    failed: bool,
+}
+
+impl Checks {
+    fn line(verdict: &str, subject: &str, text: &str) {
+        _ = output::print(format!("{verdict:<5} {subject:<11} {}\n", printable(text)).as_bytes());
+    }
+
+    fn check<T>(
+        &mut self,
+        subject: &str,
+        outcome: Result<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        match &outcome {
+            Ok(value) => Self::line("ok", subject, &describe(value)),
+            Err(error) => Self::line("FAIL", subject, &format!("{error:#}")),
+        }
+        self.failed |= outcome.is_err();
+        outcome.ok()
+    }
+}
+
+pub fn run(cli: &Cli) -> Result<u8> {
+    let mut checks = Checks::default();
+    let shown = |path: &PathBuf| path.display().to_string();
+    let library = checks.check("probe", probe::unpack(), shown);
+    let socket_dir =
+        endpoint::socket_dir(cli.socket_dir.as_deref()).context("name another with --socket-dir");
+    let socket_dir = checks.check("sockets", socket_dir, shown);
+    let driver = diagnosis::driver_problem().map_or(Ok(()), |problem| Err(anyhow!(problem)));
+    let gpus = checks
+        .check("driver", driver, |()| "/dev/kfd is open to this user".into())
+        .and_then(|()| checks.check("GPUs", gpus(), |chips| chips.join(", ")));
+    let hip = find_hip();
+    match &hip {
+        Some(path) => Checks::line("ok", "HIP", &shown(path)),
+        None => Checks::line(
+            "note",
+            "HIP",
+            "none found; set ROCM_PATH to test one. Programs that bring their own ROCm still work",
+        ),
+    }
+    for name in ["LD_PRELOAD", "HSA_TOOLS_LIB", "ROCP_TOOL_LIBRARIES"] {
+        if let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) {
+            Checks::line(
+                "note",
+                "other tools",
+                &format!("{name}={} is kept beside the probe", value.display()),
+            );
+        }
+    }
+    if let Some((((_, socket_dir), _), hip)) = library.zip(socket_dir).zip(gpus).zip(hip) {
+        let summary =
+            checks.check("dispatch", crate::block_on(dispatch(cli, &socket_dir, &hip)), describe_dispatch);
+        summary
+            .iter()
+            .flat_map(|summary| &summary.warnings)
+            .for_each(|warning| Checks::line("note", "probe", warning));
+    } else {
+        Checks::line("skip", "dispatch", "needs all of the above");
+    }
+    Checks::line("ok", "recordings", "rocmtop FILE and rocmtop --demo need no GPU");
+    Ok(checks.failed.into())
+}
+
+/// The chips in the driver's topology.
+fn gpus() -> Result<Vec<String>> {
+    let node = |number: u32| {
+        std::fs::read_to_string(format!("/sys/class/kfd/kfd/topology/nodes/{number}/properties"))
+    };
+    // A container may not read the nodes of other containers' GPUs.
+    let nodes = (0..)
+        .map(node)
+        .take_while(|read| !read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound));
+    let version = |text: String| {
+        text.lines().find_map(|line| line.strip_prefix("gfx_target_version ")?.parse::<u32>().ok())
+    };
+    let versions = nodes.take(1024).flatten().filter_map(version).filter(|&version| version != 0);
+    let chips: Vec<_> = versions
+        .map(|version| format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100))
+        .collect();
+    ensure!(!chips.is_empty(), "the driver lists no GPU; see `dmesg | grep amdgpu`");
+    Ok(chips)
+}
+
+fn find_hip() -> Option<PathBuf> {
+    let variable = |name: &str| std::env::var_os(name).unwrap_or_default();
+    let chosen = Some(variable("ROCM_PATH"))
+        .filter(|path| !path.is_empty())
+        .map(|prefix| Path::new(&prefix).join("lib"));
+    let searched = std::env::split_paths(&variable("LD_LIBRARY_PATH")).collect::<Vec<_>>();
+    let usual = ["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"].map(PathBuf::from);
+    let names = ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"];
+    let directories =
+        chosen.into_iter().chain(searched).chain(usual).filter(|directory| directory.is_absolute());
+    directories.flat_map(|directory| names.map(|name| directory.join(name))).find(|path| path.exists())
+}
+
+/// Runs one kernel in a child with the probe, exactly as for any program.
+async fn dispatch(cli: &Cli, socket_dir: &Path, hip: &Path) -> Result<Summary> {
+    let mut hub = Hub::new(None, None);
+    let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
+    let command: [OsString; 3] = [std::env::current_exe()?.into(), "internal-dispatch".into(), hip.into()];
+    let launch = Launch { command: &command, socket_dir, apis: cli.api, streams: Streams::Shared };
+    hub.program = Some(launch.start(&launcher.path, hub.inputs.clone())?);
+    if !hub.run_until(Duration::from_secs(60), |hub| !hub.program_is_running()).await {
+        hub.program.iter().for_each(|program| program.signal(rustix::process::Signal::KILL));
+        anyhow::bail!("a tiny kernel did not finish in a minute");
+    }
+    watch::drain(&mut hub).await;
+    if hub.program.as_ref().and_then(|program| program.status) != Some(0) {
+        let works_alone =
+            Command::new(&command[0]).args(&command[1..]).output().is_ok_and(|alone| alone.status.success());
+        ensure!(works_alone, "a tiny kernel fails even without the probe, so ROCm itself needs repair");
+        anyhow::bail!("a tiny kernel fails only with the probe; please report this");
+    }
+    let summary = Summary::of(&hub.session);
+    ensure!(
+        !summary.kernels.is_empty(),
+        "a kernel ran but the probe did not see it. {}",
+        summary.warnings.join(". ")
+    );
+    Ok(summary)
+}
+
+fn describe_dispatch(summary: &Summary) -> String {
+    let (kernels, calls) =
+        (summary.kernels.iter().map(|row| row.times.calls), summary.api.iter().map(|row| row.times.calls));
+    let runtime =
+        summary.processes.first().and_then(|process| process.runtime.as_deref()).unwrap_or_default();
+    format!(
+        "the probe timed {} kernels and {} API calls on {runtime}",
+        kernels.sum::<u64>(),
+        calls.sum::<u64>()
+    )
+}

@@ -1,0 +1,88 @@
+//! The embedded probe: putting it in a file, and the variables that get it into a program.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rocmtop_protocol::endpoint;
+use rocmtop_protocol::settings::{self, Apis};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+pub const FILE_NAME: &str = "librocmtop_probe.so";
+static LIBRARY: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
+
+/// Unpacks the probe in the first of the user's own places that can hold it.
+pub fn unpack() -> Result<PathBuf> {
+    let variable = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    // The cache first: programs that run for weeks keep starting children, and other hosts may share it.
+    let cache = variable("XDG_CACHE_HOME")
+        .or_else(|| Some(variable("HOME")?.join(".cache")))
+        .map(|cache| cache.join("rocmtop"));
+    let others = |name: &str| std::env::var_os(name).filter(|_| name != settings::SOCKET_DIR);
+    let mut hasher = DefaultHasher::new();
+    hasher.write(LIBRARY);
+    let mut failures = Vec::new();
+    for place in cache.into_iter().chain(endpoint::socket_dir_candidates(others, endpoint::own_uid())) {
+        _ = place.parent().map(fs::create_dir);
+        let private = endpoint::make_private_dir(&place).map_err(Into::into);
+        match private.and_then(|()| unpack_into(&place.join(format!("probe-{:016x}", hasher.finish())))) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{error:#}")),
+        }
+    }
+    bail!(
+        "nowhere to put the probe ({}); set XDG_CACHE_HOME to a directory that allows execution",
+        failures.join("; ")
+    )
+}
+
+pub fn unpack_into(directory: &Path) -> Result<PathBuf> {
+    let (path, name) = (std::path::absolute(directory.join(FILE_NAME))?, directory.display());
+    let has_separator = path.as_os_str().as_bytes().iter().any(|byte| b" :\n".contains(byte));
+    ensure!(!has_separator, "{name} has a space or a colon in its path, which LD_PRELOAD cannot express");
+    fs::create_dir_all(directory).with_context(|| format!("cannot create {name}"))?;
+    ensure!(!statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "{name} is mounted noexec");
+    if !fs::read(&path).is_ok_and(|present| present == LIBRARY) {
+        // Renamed into place, because running programs have the old file mapped.
+        let write = || -> Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(directory)?;
+            file.write_all(LIBRARY)?;
+            file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+            Ok(file.persist(&path).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write to {name}"))?;
+    }
+    Ok(path)
+}
+
+/// `inherited` gives the lists that the user had set.
+pub fn variables(
+    probe: &Path,
+    socket_dir: &Path,
+    apis: Apis,
+    inherited: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(&'static str, OsString)> {
+    let others = |name: &str, separators: &[u8]| -> Vec<Vec<u8>> {
+        let list = inherited(name).unwrap_or_default().into_vec();
+        // Another copy of the probe, from an outer rocmtop, would count everything again.
+        let kept = list
+            .split(|byte| separators.contains(byte))
+            .filter(|entry| !entry.is_empty() && !entry.ends_with(FILE_NAME.as_bytes()));
+        kept.map(<[u8]>::to_vec).collect()
+    };
+    let probe = vec![probe.as_os_str().as_bytes().to_vec()];
+    // Sanitizers insist on being preloaded first. The first HSA tool is the one next to the device.
+    let preloads = [others("LD_PRELOAD", b" :"), probe.clone()].concat().join(&b':');
+    let tools = [probe, others("HSA_TOOLS_LIB", b" ")].concat().join(&b' ');
+    vec![
+        ("LD_PRELOAD", OsString::from_vec(preloads)),
+        ("HSA_TOOLS_LIB", OsString::from_vec(tools)),
+        (settings::SOCKET_DIR, socket_dir.into()),
+        (settings::API, apis.to_string().into()),
+    ]
+}

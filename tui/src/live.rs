@@ -1,0 +1,227 @@
+//! What only the screen needs: the last few seconds, the time since a reset, and each GPU's history.
+//!
+//! Time here is the probes' own, so a recording plays the same way. Kernels that are still running count as
+//! busy from their estimated start.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rocmtop_protocol::*;
+use rocmtop_recorder::Session;
+use rocmtop_recorder::report::Scope;
+use rocmtop_recorder::session::{Added, Process};
+
+pub const WINDOW_NS: u64 = 10_000_000_000;
+const SLICE_NS: u64 = 250_000_000;
+const HISTORY_BINS: usize = 512;
+/// A kernel that ended just before a round may be reported in the next.
+const LAG_NS: u64 = 5_000_000;
+/// A process this far behind the others is stopped, and must not stop the screen too.
+const STALE_NS: u64 = 1_000_000_000;
+
+#[derive(Clone, Default)]
+struct Slice {
+    period: Interval,
+    tallies: Tallies,
+    occupancy: BTreeMap<GpuIndex, Occupancy>,
+}
+
+impl Slice {
+    fn starting_at(time: u64) -> Self {
+        Self { period: Interval::new(time, time), ..Self::default() }
+    }
+
+    fn append(&mut self, later: &Self) {
+        self.period.end = later.period.end;
+        self.tallies.merge(&later.tallies);
+        later.occupancy.iter().for_each(|(&gpu, later)| self.occupancy.entry(gpu).or_default().append(later));
+    }
+
+    fn into_scope(self, session: &Session) -> Scope {
+        let occupancy = (0..session.names.gpus.len() as GpuIndex).map(|gpu| {
+            (
+                Track::Kernels(gpu),
+                self.occupancy.get(&gpu).copied().unwrap_or_default().widened_to(self.period),
+            )
+        });
+        Scope { period: self.period, occupancy: occupancy.collect(), tallies: self.tallies }
+    }
+}
+
+/// Busy time over a stretch of a GPU's history.
+#[derive(Clone, Copy, Default)]
+pub struct Bin {
+    pub busy_ns: u64,
+    pub span_ns: u64,
+}
+
+impl Bin {
+    pub fn sum(bins: &[Self]) -> Self {
+        Self {
+            busy_ns: bins.iter().map(|bin| bin.busy_ns).sum(),
+            span_ns: bins.iter().map(|bin| bin.span_ns).sum(),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    /// One for each slice.
+    pub recent: VecDeque<Bin>,
+    /// Ever coarser, so that the whole run fits.
+    pub whole: Vec<Bin>,
+    halvings: u32,
+}
+
+impl History {
+    fn push(&mut self, bin: Bin) {
+        if self.recent.len() == HISTORY_BINS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(bin);
+        match self.whole.last_mut().filter(|last| last.span_ns < SLICE_NS << self.halvings) {
+            Some(last) => *last = Bin::sum(&[*last, bin]),
+            None => self.whole.push(bin),
+        }
+        if self.whole.len() > HISTORY_BINS {
+            self.whole = self.whole.chunks(2).map(Bin::sum).collect();
+            self.halvings += 1;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Live {
+    /// What a process did before this comes as totals, which belong to no window.
+    watching_since: u64,
+    heard_from: BTreeSet<usize>,
+    timelines: BTreeMap<GpuIndex, Timeline>,
+    /// The last is being filled, and ends at the present.
+    slices: VecDeque<Slice>,
+    /// The slices since a reset that have left `slices`.
+    since_reset: Option<Slice>,
+    pub history: BTreeMap<GpuIndex, History>,
+}
+
+impl Live {
+    pub fn watching_since(time: u64) -> Self {
+        Self { watching_since: time, ..Self::default() }
+    }
+
+    pub fn add(&mut self, session: &Session, place: usize, added: &Added) {
+        let since = session.processes[place].hello.since;
+        if self.slices.is_empty() {
+            self.slices.push_back(Slice::starting_at(since.max(self.watching_since)));
+        }
+        match added {
+            Added::Tallies(tallies) => {
+                let is_backlog = self.heard_from.insert(place) && since < self.watching_since;
+                self.slices
+                    .back_mut()
+                    .filter(|_| !is_backlog)
+                    .into_iter()
+                    .for_each(|slice| slice.tallies.merge(tallies));
+            }
+            Added::Busy(list) => {
+                for busy in list {
+                    let Track::Kernels(gpu) = busy.track else { continue };
+                    self.insert(gpu, busy.stretches.iter().copied());
+                }
+            }
+            Added::Status => self.advance(session),
+            Added::Nothing => {}
+        }
+    }
+
+    fn present(&self) -> u64 {
+        self.slices.back().map_or(0, |slice| slice.period.end)
+    }
+
+    fn insert(&mut self, gpu: GpuIndex, stretches: impl Iterator<Item = Interval>) {
+        let future = Interval::new(self.present(), u64::MAX);
+        let timeline = self.timelines.entry(gpu).or_default();
+        stretches.filter_map(|stretch| stretch.clip(future)).for_each(|stretch| timeline.insert(stretch));
+    }
+
+    fn advance(&mut self, session: &Session) {
+        let newest = session.processes.iter().map(Process::heard_at).max().unwrap_or(0);
+        let keeping_up = session.live_processes().map(Process::heard_at).filter(|&at| newest - at < STALE_NS);
+        let present = keeping_up.min().unwrap_or(newest).saturating_sub(LAG_NS);
+        if present <= self.present() {
+            return;
+        }
+        for gpu in 0..session.names.gpus.len() as GpuIndex {
+            self.insert(gpu, session.running_stretches(Track::Kernels(gpu)).into_iter());
+        }
+        let Some(slice) = self.slices.back_mut() else { return };
+        slice.period.end = present;
+        for (&gpu, timeline) in &mut self.timelines {
+            slice.occupancy.entry(gpu).or_default().append(&timeline.settle(present));
+        }
+        if slice.period.duration() >= SLICE_NS {
+            for (&gpu, occupancy) in &slice.occupancy {
+                self.history
+                    .entry(gpu)
+                    .or_default()
+                    .push(Bin { busy_ns: occupancy.busy_ns, span_ns: slice.period.duration() });
+            }
+            self.slices.push_back(Slice::starting_at(present));
+        }
+        while let Some(old) = self.slices.pop_front_if(|slice| present - slice.period.end >= WINDOW_NS) {
+            self.since_reset.iter_mut().for_each(|since_reset| since_reset.append(&old));
+        }
+    }
+
+    /// Forgets what the screen has shown. Reports and recordings are not affected.
+    pub fn reset(&mut self) {
+        if !self.slices.is_empty() {
+            let fresh = Slice::starting_at(self.present());
+            (self.slices, self.since_reset) = ([fresh.clone()].into(), Some(fresh));
+            self.history.clear();
+        }
+    }
+
+    fn joined(&self, earlier: Option<&Slice>) -> Slice {
+        let mut slices = earlier.into_iter().chain(&self.slices);
+        let mut joined = slices.next().cloned().unwrap_or_default();
+        slices.for_each(|slice| joined.append(slice));
+        joined
+    }
+
+    pub fn window(&self, session: &Session) -> Scope {
+        self.joined(None).into_scope(session)
+    }
+
+    pub fn since_reset(&self, session: &Session) -> Option<Scope> {
+        Some(self.joined(Some(self.since_reset.as_ref()?)).into_scope(session))
+    }
+
+    /// The latest value of a counter on a GPU, summed over the processes that still run.
+    pub fn counter(session: &Session, gpu: GpuIndex, name: &str) -> Option<f64> {
+        let tallies =
+            named_counters(session, session.live_processes().map(|process| &process.tallies), gpu, name);
+        tallies.map(|tally| tally.last).reduce(|sum, value| sum + value)
+    }
+
+    /// A rate over the last second or so, summed over processes. One sample of it jumps about too much to read.
+    pub fn recent_mean(&self, session: &Session, gpu: GpuIndex, name: &str) -> Option<f64> {
+        let processes =
+            named_counters(session, session.live_processes().map(|process| &process.tallies), gpu, name)
+                .count();
+        let slices = self.slices.iter().rev().take(5).map(|slice| &slice.tallies);
+        let (samples, sum) = named_counters(session, slices, gpu, name)
+            .fold((0, 0.0), |(samples, sum), tally| (samples + tally.samples, sum + tally.sum));
+        (processes > 0 && samples > 0).then(|| sum / samples as f64 * processes as f64)
+    }
+}
+
+fn named_counters<'a>(
+    session: &'a Session,
+    tallies: impl Iterator<Item = &'a Tallies>,
+    gpu: GpuIndex,
+    name: &'a str,
+) -> impl Iterator<Item = &'a CounterTally> {
+    let counters = tallies.flat_map(move |tallies| tallies.counters.range((gpu, 0)..=(gpu, Id::MAX)));
+    counters
+        .filter(move |((_, counter), _)| &*session.names.counters.get(*counter).0 == name)
+        .map(|(_, tally)| tally)
+}

@@ -1,0 +1,48 @@
+//! `top` for GPU kernels on AMD ROCm.
+
+mod cli;
+mod commands;
+mod diagnosis;
+#[allow(unsafe_code)]
+mod ffi;
+mod hub;
+mod launch;
+mod live;
+mod output;
+mod procfs;
+mod recording;
+mod screen;
+mod source;
+
+use std::process::ExitCode;
+
+use cli::{Cli, Command};
+use rocmtop_recorder::text::printable;
+
+/// The exit status for rocmtop's own errors.
+const FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let cli = Cli::from_arguments();
+    let outcome = match &cli.command {
+        Some(Command::Env { dir, plain }) => commands::env::run(&cli, dir.as_deref(), *plain),
+        Some(Command::Doctor) => commands::doctor::run(&cli),
+        Some(Command::InternalDispatch { library }) => ffi::hip::fill_a_buffer(library).map(|()| 0),
+        Some(Command::InternalRelay) => Ok(launch::spool::relay()),
+        None => block_on(commands::watch::run(&cli)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(&format!("{error:#}"));
+        error.downcast_ref::<launch::CannotStart>().map_or(FAILURE, launch::CannotStart::status)
+    }))
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Prints one of rocmtop's own messages. A closed standard error is no reason to stop.
+fn say(message: &str) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "rocmtop: {}", printable(message));
+}

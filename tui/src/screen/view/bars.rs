@@ -1,0 +1,73 @@
+//! The lines at the top and the bottom, which always show the state of things.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use rocmtop_recorder::text::printable;
+use unicode_width::UnicodeWidthStr;
+
+use super::{ALARM, FAINT, WARNING, spread};
+use crate::screen::figures::{Context, Figures};
+use crate::screen::format;
+use crate::screen::keys::BINDINGS;
+use crate::screen::state::{Mode, State};
+
+pub fn header(frame: &mut Frame<'_>, area: Rect, state: &State, figures: &Figures, context: &Context) {
+    let plain = Style::new();
+    let lost = format!("lost {}", figures.lost_events);
+    let facts = [
+        context.recording.is_some().then(|| ("● REC".into(), ALARM)),
+        state.paused.then(|| ("PAUSED".into(), WARNING.bold())),
+        (!state.filter.is_empty()).then(|| (format!("/{}", format::fit(&state.filter, 16)), WARNING)),
+        Some((context.status.clone(), plain.bold())),
+        context.silence.is_none().then(|| {
+            (format!("{} {}", figures.label, format::duration(figures.summary.duration_ns as f64)), plain)
+        }),
+        context.silence.is_none().then_some((lost, if figures.lost_events > 0 { ALARM } else { plain })),
+    ];
+    let facts = Line::from_iter(
+        facts.into_iter().flatten().flat_map(|(text, style)| [Span::raw("  "), Span::styled(text, style)]),
+    );
+    let name = " rocmtop ".bold().reversed();
+    let room = area.width.saturating_sub((name.width() + 1 + facts.width()) as u16);
+    let title = Span::raw(format!(" {}", spread(&context.title, "", room)));
+    frame.render_widget(Line::from_iter([name, title].into_iter().chain(facts)), area);
+}
+
+pub fn warning(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
+    let [first, others @ ..] = &figures.summary.warnings[..] else { return };
+    let text = format!("! {}", printable(first));
+    let is_all = others.is_empty() && text.width() <= area.width.into();
+    let more = if is_all { String::new() } else { format!("… {} in Notes", others.len() + 1) };
+    frame.render_widget(Line::styled(text, WARNING), area);
+    frame.render_widget(Line::styled(more, WARNING).right_aligned(), area);
+}
+
+pub fn footer(frame: &mut Frame<'_>, area: Rect, state: &State, context: &Context) {
+    let prompt = |label: &str, text: &str| {
+        Line::from(vec![format!("{label}: ").bold(), Span::raw(format!("{}_", printable(text)))])
+    };
+    let line = match (&state.mode, state.message(), &context.recording) {
+        (Mode::Filtering, ..) => prompt("filter", &state.filter),
+        (Mode::Typing(line), ..) => prompt("to the program", line),
+        (_, Some(message), _) => Line::styled(format::fit(message, area.width.into()), WARNING),
+        (.., Some((path, bytes))) => {
+            let size = format!(" {}  r stops", format::bytes(*bytes as f64));
+            Line::raw(spread(&format!("recording to {}", path.display()), &size, area.width))
+        }
+        _ => hints(area.width),
+    };
+    frame.render_widget(line, area);
+}
+
+fn hints(width: u16) -> Line<'static> {
+    let mut line = Line::default();
+    for (label, hint) in BINDINGS.iter().filter_map(|binding| Some((binding.label, binding.hint?))) {
+        if line.width() + label.width() + 1 + hint.width() > width.into() {
+            break;
+        }
+        line.extend([label.bold(), Span::styled(format!(" {hint}  "), FAINT)]);
+    }
+    line
+}

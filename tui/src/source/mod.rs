@@ -1,0 +1,5 @@
+//! Where messages come from: probes' sockets, and recordings.
+
+pub mod attach;
+pub mod files;
+pub mod socket;
