@@ -59,6 +59,10 @@ impl CallbackSlot {
         self.0.load(SeqCst) == callback as usize
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.load(SeqCst) == 0
+    }
+
     /// Takes the slot if it is empty.
     pub fn claim(&self, callback: Callback) {
         _ = self.0.compare_exchange(0, callback as usize, SeqCst, SeqCst);

@@ -1,17 +1,23 @@
-//! HIP API timing, by either of two routes.
+//! HIP API timing, by wrapping HIP's dispatch table.
 //!
-//! AMD's own builds hand a dispatch table to rocprofiler-register, and we wrap it. Other builds offer only
-//! the tracer callback, whose data has a layout that depends on the version and that nothing reports.
+//! AMD's own builds hand the table to rocprofiler-register, before their first call. Other builds offer only
+//! the tracer callback. We take that for the first call, where it is safe to ask for the version, then find
+//! the table ourselves and give the callback up. Keeping it would not be harmless: while any callback is set,
+//! HIP 7.2 can crash when a stream is destroyed soon after an event was recorded on it.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use rocmtop_protocol::Id;
 
 use super::callback_slot::CallbackSlot;
-use super::libraries::Loaded;
+use super::libraries::{self, Loaded};
 use super::{shielded, shielded_slow, thunks};
-use crate::host::functions::{self, HIP, TABLE_IDS};
+use crate::host::functions::HIP;
 use crate::host::thread::{self, OpenCall};
 use crate::{APIS, registry};
 
@@ -20,10 +26,14 @@ const DECLINE: c_int = 1;
 const MAX_OPERATIONS: u32 = 1024;
 /// The releases, as major and minor, on which [`CallData`] has been measured.
 const KNOWN_LAYOUTS: [(i32, i32); 3] = [(6, 3), (6, 4), (7, 2)];
+/// HIP 6.3's table has about 450, and no other table in the library comes near.
+const MIN_TABLE_FUNCTIONS: usize = 400;
+/// Other threads may have passed the table before it was wrapped, and be waiting for HIP to initialize.
+const HANDOVER: Duration = Duration::from_millis(100);
 
 type Phase = Option<unsafe extern "C" fn(u32, *mut CallData)>;
 
-/// On the stack of the HIP function, and not initialized.
+/// On the stack of the HIP function, and not initialized. Nothing reports its layout.
 #[repr(C)]
 pub(super) struct CallData {
     correlation: u64,
@@ -31,21 +41,27 @@ pub(super) struct CallData {
     arguments: [u64; 189],
     /// Two words for the tool's own use.
     pub call: OpenCall,
-    /// HIP fills in the arguments only if this is set.
-    pub on_enter: Phase,
-    pub on_exit: Phase,
+    on_enter: Phase,
+    on_exit: Phase,
 }
 
 #[derive(Clone, Copy)]
 struct Operation {
-    stream_offset: Option<u8>,
+    function: Id,
+    may_end_a_stream: bool,
+}
+
+struct Wrapped {
+    /// By the callback's operation id.
+    operations: Vec<Option<Operation>>,
+    at: Instant,
 }
 
 struct Tracer {
     library: Loaded,
     slot: CallbackSlot,
-    /// By operation id, once the version is known. Empty if we must not write to [`CallData`].
-    operations: OnceLock<Vec<Option<Operation>>>,
+    /// Set by the first callback. `None` if we must not touch this HIP.
+    wrapped: OnceLock<Option<Wrapped>>,
 }
 
 static TRACER: OnceLock<Option<Tracer>> = OnceLock::new();
@@ -57,20 +73,7 @@ fn turn_off(reason: &str) {
 
 /// # Safety
 /// `table` is HIP's dispatch table: its size in bytes, then its functions.
-pub unsafe fn wrap_table(table: *const usize, version: u32) {
-    let (major, minor) = (version / 10_000, version / 100 % 100);
-    // A second copy of HIP in the process cannot share the first one's stubs.
-    if TABLE_OFFERED.swap(true, Relaxed) {
-        return;
-    }
-    registry::lock().runtime = format!("HIP {major}.{minor}");
-    if !APIS.hip {
-        return;
-    }
-    // Slots are only appended, but a new major version may start afresh.
-    if !matches!(major, 6 | 7) {
-        return turn_off(&format!("the dispatch table of HIP {major}.{minor} is not known to this rocmtop"));
-    }
+unsafe fn wrap(table: *const usize) {
     // SAFETY: the caller's duty. The table is static.
     let slots = unsafe {
         std::slice::from_raw_parts(table.add(1).cast::<AtomicUsize>(), (*table / 8).saturating_sub(1))
@@ -81,6 +84,24 @@ pub unsafe fn wrap_table(table: *const usize, version: u32) {
     }
 }
 
+/// # Safety
+/// As for [`wrap`]. `version` is as register takes it.
+pub unsafe fn table_offered(table: *const usize, version: u32) {
+    let (major, minor) = (version / 10_000, version / 100 % 100);
+    // A second copy of HIP in the process cannot share the first one's stubs.
+    if TABLE_OFFERED.swap(true, Relaxed) {
+        return;
+    }
+    registry::lock().runtime = format!("HIP {major}.{minor}");
+    match major {
+        _ if !APIS.hip => {}
+        // SAFETY: the caller's duty.
+        6 | 7 => unsafe { wrap(table) },
+        // Slots are only appended, but a new major version may start afresh.
+        _ => turn_off(&format!("the dispatch table of HIP {major}.{minor} is not known to this rocmtop")),
+    }
+}
+
 pub fn claim_tracer_slot() {
     const SETTER: &CStr = c"hipRegisterTracerCallback";
     if !APIS.hip || TABLE_OFFERED.load(Relaxed) || TRACER.get().is_some() {
@@ -88,7 +109,7 @@ pub fn claim_tracer_slot() {
     }
     let Some(library) = Loaded::defining(SETTER) else { return };
     let slot = CallbackSlot::behind(&library, SETTER);
-    match TRACER.get_or_init(|| Some(Tracer { library, slot: slot?, operations: OnceLock::new() })) {
+    match TRACER.get_or_init(|| Some(Tracer { library, slot: slot?, wrapped: OnceLock::new() })) {
         Some(tracer) => tracer.slot.claim(on_operation),
         None => turn_off(
             "this build of HIP does not show whether the program's own profiler uses its one callback",
@@ -96,23 +117,34 @@ pub fn claim_tracer_slot() {
     }
 }
 
-/// Notices when the program's own profiler has taken the slot, and returns once that has let it go.
+/// Gives the slot up once it has served, and notices when the program's own profiler has it.
 pub fn check_tracer_slot() {
-    let Some(Some(tracer)) = TRACER.get() else { return };
-    let is_wanted = tracer.operations.get().is_none_or(|operations| !operations.is_empty());
-    if is_wanted && !TABLE_OFFERED.load(Relaxed) && !tracer.slot.holds(on_operation) {
-        registry::note_missing(
-            "HIP API timing yielded to the program's own profiler: HIP has one callback slot, and calls made \
-             while the profiler holds it are missing. Kernels are still timed",
-        );
-        tracer.slot.claim(on_operation);
+    let Some(Some(tracer)) = TRACER.get().filter(|_| !TABLE_OFFERED.load(Relaxed)) else { return };
+    match tracer.wrapped.get() {
+        None if !tracer.slot.holds(on_operation) => {
+            registry::note_missing(
+                "rocmtop yielded HIP's one callback slot to the program's own profiler, so HIP calls are not timed \
+                 until that lets go of it. Kernels are still timed",
+            );
+            tracer.slot.claim(on_operation);
+        }
+        Some(Some(wrapped)) if wrapped.at.elapsed() > HANDOVER => {
+            tracer.slot.release(on_operation);
+            if !tracer.slot.is_empty() {
+                registry::note(
+                    "rocmtop yielded HIP's one callback slot to the program's own profiler. All calls are still timed",
+                );
+            }
+        }
+        _ => {}
     }
 }
 
 impl Tracer {
     /// Runs inside a HIP call, which has initialized HIP. Asking any earlier would deadlock, or initialize it.
-    fn learn_operations(&self) -> Option<Vec<Option<Operation>>> {
-        // SAFETY: these are the functions' types. `hipApiName` returns a static string for any id.
+    fn wrap_table(&self) -> Option<Wrapped> {
+        // SAFETY: these are the functions' types. `hipApiName` returns a static string for any id. What is
+        // wrapped has the shape of the dispatch table, in a version known to have one.
         unsafe {
             let version_of: unsafe extern "C" fn(*mut c_int) -> c_int =
                 self.library.function(c"hipRuntimeGetVersion")?;
@@ -125,63 +157,64 @@ impl Tracer {
                 turn_off(&format!("the callback layout of HIP {major}.{minor} is not known to this rocmtop"));
                 return None;
             }
+            let Some(table) = libraries::sized_table(name_of as usize, MIN_TABLE_FUNCTIONS) else {
+                turn_off("HIP's dispatch table was not found, or another tool has changed it");
+                return None;
+            };
+            let ids: HashMap<&str, Id> = HIP.names().zip(HIP.first_id..).collect();
             let operation = |id: u32| {
                 let name = CStr::from_ptr(name_of(id).as_ref()?).to_str().ok()?;
-                // The others are helpers that the compiler calls around each launch, or no function at all.
-                name.starts_with("hip").then(|| {
-                    functions::define(TABLE_IDS + id, HIP.domain, name);
-                    Operation { stream_offset: functions::stream_argument(name).map(|at| at.tracer_offset) }
+                Some(Operation {
+                    function: *ids.get(name)?,
+                    may_end_a_stream: name.contains("Destroy") || name.contains("Reset"),
                 })
             };
-            Some((0..MAX_OPERATIONS).map(operation).collect())
+            let operations = (0..MAX_OPERATIONS).map(operation).collect();
+            wrap(table);
+            Some(Wrapped { operations, at: Instant::now() })
         }
     }
 
-    #[cold]
-    fn first_operations(&self) -> Option<&Vec<Option<Operation>>> {
+    /// `None` if the callback must keep out of this call.
+    fn operation(&self, id: u32) -> Option<Operation> {
         thread_local!(static ASKING: Cell<bool> = const { Cell::new(false) });
         // Asking for the version is a HIP call itself.
         if ASKING.replace(true) {
             return None;
         }
-        let learn = || (!TABLE_OFFERED.load(Relaxed)).then(|| self.learn_operations()).flatten();
-        let operations = self.operations.get_or_init(|| shielded_slow(learn).flatten().unwrap_or_default());
+        let wrap = || (!TABLE_OFFERED.load(Relaxed)).then(|| self.wrap_table()).flatten();
+        let wrapped = self.wrapped.get_or_init(|| shielded_slow(wrap).flatten());
         ASKING.set(false);
-        if operations.is_empty() {
+        let operation = wrapped.as_ref().and_then(|wrapped| *wrapped.operations.get(id as usize)?);
+        if wrapped.is_none() || operation.is_some_and(|operation| operation.may_end_a_stream) {
             self.slot.release(on_operation);
         }
-        Some(operations)
+        operation
     }
 }
 
-#[inline]
 fn operation(id: u32) -> Option<Operation> {
-    let tracer = TRACER.get()?.as_ref()?;
-    *tracer.operations.get().or_else(|| tracer.first_operations())?.get(id as usize)?
+    TRACER.get()?.as_ref()?.operation(id)
 }
 
 unsafe extern "C" fn on_operation(domain: u32, id: u32, data: *mut c_void) -> c_int {
-    let Some(operation) = (domain == API_DOMAIN).then(|| operation(id)).flatten() else { return DECLINE };
-    let (data, call) = (data.cast::<CallData>(), thread::enter_call());
+    // A call that is open already came through the wrapped table.
+    if domain != API_DOMAIN || operation(id).is_none() || thread::is_in_call() {
+        return DECLINE;
+    }
+    let (data, call) = (data.cast::<CallData>(), thread::enter_call(None));
     // SAFETY: there are operations only for versions on which this is the data's layout.
     unsafe {
         (&raw mut (*data).correlation).write(call.correlation);
         (&raw mut (*data).call).write(call);
-        (&raw mut (*data).on_enter).write(operation.stream_offset.map(|_| on_enter as _));
+        (&raw mut (*data).on_enter).write(None);
         (&raw mut (*data).on_exit).write(Some(on_exit));
     }
     0
 }
 
-unsafe extern "C" fn on_enter(id: u32, data: *mut CallData) {
-    if let Some(offset) = operation(id).and_then(|operation| operation.stream_offset) {
-        // SAFETY: HIP has just filled in this function's arguments.
-        thread::set_stream(unsafe { data.byte_add(offset.into()).cast::<u64>().read() });
-    }
-}
-
 unsafe extern "C" fn on_exit(id: u32, data: *mut CallData) {
     // SAFETY: `on_operation` wrote it.
     let call = unsafe { (&raw const (*data).call).read() };
-    shielded(|| thread::leave_call(TABLE_IDS + id, call));
+    shielded(|| operation(id).map(|operation| thread::leave_call(operation.function, call)));
 }

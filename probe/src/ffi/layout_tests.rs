@@ -10,7 +10,7 @@ use super::hip::CallData;
 use super::hsa::{CONSTANTS, QueueBlock, SignalBlock};
 use super::hsa_table::{Header, Root};
 use crate::gpu::packet::{Meaning, Packet};
-use crate::host::functions::{HIP, HSA_AMD, HSA_CORE, STREAM_ARGUMENTS, TABLE_IDS, Table};
+use crate::host::functions::{HIP, HSA_AMD, HSA_CORE, STREAM_WORDS, TABLE_IDS, Table};
 
 const HSA_HEADERS: &str = "
     #define AMD_INTERNAL_BUILD
@@ -111,11 +111,7 @@ fn hip_table_and_callback_data_match_the_headers() {
     source += &table_checks(HIP, "HipDispatchTable", 8, HIP.names().count());
     writeln!(source, "static_assert(sizeof(hip_api_data_t) == {});", offset_of!(CallData, call)).unwrap();
     writeln!(source, "static_assert(ROCP_REG_NO_TOOLS == {});", super::register::NO_TOOLS).unwrap();
-    for stream in STREAM_ARGUMENTS {
-        let (name, word, offset) = (stream.function, stream.word, stream.tracer_offset);
-        let field = if name == "hipExtModuleLaunchKernel" { "hStream" } else { "stream" };
-        writeln!(source, "static_assert(offsetof(hip_api_data_t, args.{name}.{field}) == {offset});")
-            .unwrap();
+    for (name, word) in STREAM_WORDS {
         writeln!(source, "static_assert(placed(t_{name}{{}}).stream == {word});").unwrap();
     }
     compiled(&Runtime::rocm_7_2().unwrap(), &(source + "int main() {}"));

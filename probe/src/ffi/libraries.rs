@@ -6,7 +6,7 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use libc::{Elf64_Sym, dl_phdr_info};
 use libloading::os::unix::{Library, RTLD_LAZY};
@@ -41,6 +41,47 @@ pub fn same_library(first: usize, second: usize) -> bool {
         same
     });
     same
+}
+
+/// Finds a dispatch table in the data of the library that holds the function `inside`: a size in bytes, and
+/// then that many bytes of nothing but nulls and over `min_functions` pointers into the library's own code.
+pub fn sized_table(inside: usize, min_functions: usize) -> Option<*const usize> {
+    let mut found = None;
+    any_object(|object| {
+        let range_of = |segment: &libc::Elf64_Phdr| {
+            let start = (object.dlpi_addr + segment.p_vaddr) as usize;
+            start..start + segment.p_memsz as usize
+        };
+        let loaded = |flag: u32| {
+            segments(object)
+                .iter()
+                .filter(move |each| each.p_type == libc::PT_LOAD && each.p_flags & flag != 0)
+        };
+        let Some(code) = loaded(libc::PF_X).map(range_of).find(|code| code.contains(&inside)) else {
+            return false;
+        };
+        found = loaded(libc::PF_W).find_map(|segment| {
+            // The table is filled in at run time, so it lies past what the file provides.
+            let start = (range_of(segment).start + segment.p_filesz as usize).next_multiple_of(8);
+            // SAFETY: mapped for as long as the library is. Other threads may write, hence the atomics.
+            let words = unsafe {
+                std::slice::from_raw_parts(
+                    start as *const AtomicUsize,
+                    range_of(segment).end.saturating_sub(start) / 8,
+                )
+            };
+            let starts_table = |&at: &usize| {
+                let bytes = words[at].load(Relaxed);
+                let slots = words.get(at + 1..at + bytes / 8).filter(|_| bytes % 8 == 0).unwrap_or_default();
+                let mut functions = slots.iter().map(|slot| slot.load(Relaxed)).filter(|&slot| slot != 0);
+                functions.clone().all(|function| code.contains(&function))
+                    && functions.nth(min_functions).is_some()
+            };
+            (0..words.len()).find(starts_table).map(|at| words[at].as_ptr().cast_const())
+        });
+        true
+    });
+    found
 }
 
 /// Whether a library has been loaded since the last call.
@@ -99,9 +140,18 @@ pub struct Loaded(std::mem::ManuallyDrop<Library>);
 impl Loaded {
     /// The first library other than ours that defines `name`.
     pub fn defining(name: &CStr) -> Option<Self> {
+        Self::find(name, |object| !contains(object, changed as *const () as usize))
+    }
+
+    /// The library that holds `address`, if it defines `name`.
+    pub fn defining_around(name: &CStr, address: usize) -> Option<Self> {
+        Self::find(name, |object| contains(object, address))
+    }
+
+    fn find(name: &CStr, is_candidate: impl Fn(&dl_phdr_info) -> bool) -> Option<Self> {
         let mut path = None;
         any_object(|object| {
-            if !contains(object, changed as *const () as usize) && defines(object, name) == Some(true) {
+            if is_candidate(object) && defines(object, name) == Some(true) {
                 // SAFETY: the loader's name for an object is a terminated string.
                 path = Some(
                     OsStr::from_bytes(unsafe { CStr::from_ptr(object.dlpi_name) }.to_bytes()).to_owned(),

@@ -24,24 +24,6 @@ pub fn backend() -> Option<&'static Backend> {
     unsafe { BACKEND.load(Acquire).as_ref() }
 }
 
-/// Has the runtime find us among the loaded libraries even if the program overwrites `HSA_TOOLS_LIB`.
-#[unsafe(no_mangle)]
-static HSA_AMD_TOOL_PRIORITY: u32 = 0;
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn OnLoad(table: *const Root, _version: u64, _failed: u64, _failed_names: usize) -> bool {
-    // SAFETY: the runtime passes its table.
-    shielded_slow(|| unsafe { runtime_started(table) });
-    true
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn OnUnload() {
-    if REFERENCES.swap(0, AcqRel) > 0 {
-        shielded_slow(runtime_ending);
-    }
-}
-
 /// # Safety
 /// `table` is the runtime's, and the runtime is ready for calls.
 pub unsafe fn runtime_started(table: *const Root) {
@@ -81,6 +63,12 @@ pub fn runtime_retained() {
 
 pub fn runtime_released() {
     if REFERENCES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1) {
+        runtime_ending();
+    }
+}
+
+pub fn runtime_unloading() {
+    if REFERENCES.swap(0, AcqRel) > 0 {
         runtime_ending();
     }
 }

@@ -15,6 +15,7 @@ mod register;
 mod roctx;
 pub mod system;
 mod thunks;
+mod tool_entry;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -36,7 +36,7 @@ unsafe extern "C" fn rocprofiler_register_library_api_table(
             .map_or(NO_TOOLS, |register| register(library, identify, version, tables, table_count, id));
         // Last, so that the SDK wraps HIP's own functions, and we measure what the program sees.
         if name == b"hip" {
-            shielded_slow(|| hip::wrap_table((*tables).cast(), version));
+            shielded_slow(|| hip::table_offered((*tables).cast(), version));
         }
         status
     }

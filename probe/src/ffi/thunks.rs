@@ -60,11 +60,9 @@ unsafe extern "C-unwind" fn timed(
     stack: Stack,
 ) -> Returned {
     let id = number.to_bits() as usize;
-    let call = thread::enter_call();
     let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
-    if let Some(&stream) = [a, b, c, d, e, f].iter().chain(&stack.0).nth(stream_word) {
-        thread::set_stream(stream);
-    }
+    let stream = stream_word.checked_sub(6).map_or_else(|| Some([a, b, c, d, e, f][stream_word]), |at| stack.0.get(at).copied());
+    let call = thread::enter_call(stream);
     // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
     let returned = unsafe {
         let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));
@@ -83,8 +81,7 @@ pub fn wrap(table: Table, slots: &[AtomicUsize]) {
         }
         functions::define(id, table.domain, name);
         ORIGINALS[id as usize].store(original, SeqCst);
-        STREAM_WORDS[id as usize]
-            .store(functions::stream_argument(name).map_or(NO_STREAM, |at| at.word), SeqCst);
+        STREAM_WORDS[id as usize].store(functions::stream_word(name).unwrap_or(NO_STREAM), SeqCst);
         slot.store(stub, SeqCst);
     }
 }

@@ -17,7 +17,7 @@ pub const HSA_CORE: Table =
 pub const HSA_AMD: Table =
     Table { domain: "hsa", first_id: 128, names: include_str!("../../tables/hsa_amd.txt") };
 pub const HIP: Table = Table { domain: "hip", first_id: 256, names: include_str!("../../tables/hip.txt") };
-/// Ids below this belong to table slots, and those from it on to the operations of HIP's tracer callback.
+/// One more than the last table's last id.
 pub const TABLE_IDS: Id = 768;
 
 impl Table {
@@ -34,39 +34,27 @@ pub fn define(id: Id, domain: &str, name: &str) {
     registry::lock().definitions.push(Definition::Function { id, domain: domain.into(), name: name.into() });
 }
 
-/// Where a HIP function that enqueues work has its stream.
-#[derive(Clone, Copy)]
-pub struct StreamArgument {
-    pub function: &'static str,
-    /// Among the six integer registers and then the words on the stack.
-    pub word: u8,
-    /// In the tracer callback's data.
-    pub tracer_offset: u8,
-}
-
-const fn stream(function: &'static str, word: u8, tracer_offset: u8) -> StreamArgument {
-    StreamArgument { function, word, tracer_offset }
-}
-
-pub const STREAM_ARGUMENTS: [StreamArgument; 14] = [
-    stream("hipLaunchKernel", 7, 72),
-    stream("hipExtLaunchKernel", 7, 72),
-    stream("hipModuleLaunchKernel", 8, 56),
-    stream("hipExtModuleLaunchKernel", 8, 56),
-    stream("hipGraphLaunch", 1, 24),
-    stream("hipMemcpyAsync", 4, 48),
-    stream("hipMemcpyWithStream", 4, 48),
-    stream("hipMemcpyPeerAsync", 5, 56),
-    stream("hipMemcpyHtoDAsync", 3, 40),
-    stream("hipMemcpyDtoHAsync", 3, 40),
-    stream("hipMemcpyDtoDAsync", 3, 40),
-    stream("hipMemsetAsync", 3, 40),
-    stream("hipEventRecord", 1, 24),
-    stream("hipStreamWaitEvent", 0, 16),
+/// Where a HIP function that enqueues work has its stream: among the six integer registers, and then the words
+/// on the stack.
+pub const STREAM_WORDS: [(&str, u8); 14] = [
+    ("hipLaunchKernel", 7),
+    ("hipExtLaunchKernel", 7),
+    ("hipModuleLaunchKernel", 8),
+    ("hipExtModuleLaunchKernel", 8),
+    ("hipGraphLaunch", 1),
+    ("hipMemcpyAsync", 4),
+    ("hipMemcpyWithStream", 4),
+    ("hipMemcpyPeerAsync", 5),
+    ("hipMemcpyHtoDAsync", 3),
+    ("hipMemcpyDtoHAsync", 3),
+    ("hipMemcpyDtoDAsync", 3),
+    ("hipMemsetAsync", 3),
+    ("hipEventRecord", 1),
+    ("hipStreamWaitEvent", 0),
 ];
 
-pub fn stream_argument(function: &str) -> Option<StreamArgument> {
+pub fn stream_word(function: &str) -> Option<u8> {
     // The variants for per-thread default streams take the same arguments.
     let function = function.trim_end_matches("_spt");
-    STREAM_ARGUMENTS.into_iter().find(|argument| argument.function == function)
+    STREAM_WORDS.into_iter().find_map(|(name, word)| (name == function).then_some(word))
 }

@@ -137,19 +137,19 @@ pub struct OpenCall {
 }
 
 #[inline]
-pub fn enter_call() -> OpenCall {
+pub fn enter_call(stream: Option<u64>) -> OpenCall {
     THREAD.with(|thread| {
         let correlation = thread.next_correlation();
         if thread.correlation.get() == 0 {
             thread.correlation.set(correlation);
+            thread.stream.set(stream);
         }
         OpenCall { correlation, start: clock::stamp() }
     })
 }
 
-#[inline]
-pub fn set_stream(stream: u64) {
-    THREAD.with(|thread| thread.stream.set(Some(stream)));
+pub fn is_in_call() -> bool {
+    THREAD.with(|thread| thread.correlation.get() != 0)
 }
 
 #[inline]
