@@ -1,0 +1,78 @@
+//! rocmtop on a real pseudo-terminal, read through a terminal emulator.
+
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+
+use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
+
+use crate::{Scene, wait_until};
+
+pub struct Terminal {
+    pub child: Box<dyn Child + Send + Sync>,
+    emulator: Arc<Mutex<vt100::Parser>>,
+    keyboard: Box<dyn Write + Send>,
+    _outer: Box<dyn MasterPty + Send>,
+}
+
+impl Terminal {
+    pub fn open(scene: &Scene, (columns, rows): (u16, u16), arguments: &[&str]) -> Self {
+        let pair =
+            native_pty_system().openpty(PtySize { rows, cols: columns, ..PtySize::default() }).unwrap();
+        let mut command = CommandBuilder::new(Scene::rocmtop_path());
+        command.args(arguments);
+        command.env_clear();
+        command.cwd(scene.path(""));
+        scene.variables.iter().for_each(|(name, value)| command.env(name, value));
+        let child = pair.slave.spawn_command(command).unwrap();
+        let emulator = Arc::new(Mutex::new(vt100::Parser::new(
+            rows.try_into().unwrap(),
+            columns.try_into().unwrap(),
+            0,
+        )));
+        let (mut output, shared) = (pair.master.try_clone_reader().unwrap(), Arc::clone(&emulator));
+        std::thread::spawn(move || {
+            let mut bytes = [0; 1 << 16];
+            while let Ok(count @ 1..) = output.read(&mut bytes) {
+                shared.lock().unwrap().process(&bytes[..count]);
+            }
+        });
+        Self { child, emulator, keyboard: pair.master.take_writer().unwrap(), _outer: pair.master }
+    }
+
+    pub fn text(&self) -> String {
+        self.emulator.lock().unwrap().screen().contents()
+    }
+
+    pub fn is_on_alternate_screen(&self) -> bool {
+        self.emulator.lock().unwrap().screen().alternate_screen()
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Waits for a line that holds all of `parts`, and returns it.
+    #[track_caller]
+    pub fn wait_for(&self, parts: &[&str]) -> String {
+        let matching = || {
+            Some(self.text().lines().find(|line| parts.iter().all(|part| line.contains(part)))?.to_owned())
+        };
+        wait_until(&format!("{parts:?} on the screen"), matching)
+    }
+
+    #[track_caller]
+    pub fn exit_status(&mut self) -> u32 {
+        wait_until("rocmtop to end", || self.child.try_wait().unwrap()).exit_code()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("the screen was:\n{}", self.text());
+        }
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            _ = self.child.kill();
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The rest of the command line.
+
+use std::fs;
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, on_each_runtime};
+use rocmtop_testbed::Runtime;
+
+#[test]
+fn the_three_formats_agree_with_the_device() {
+    let scene = Scene::any();
+    scene.profile_with(&["--record", "r"], &[&scene.program("training_loop"), "3"]).1.succeeded();
+    let log = scene.device_log();
+    let kernels = of_kind(&log, "kernel");
+    let (name, figures) =
+        ("void gemm<256, 128>(float*)", gpu_figures(kernels.iter().map(|each| (each.start, each.end)), None));
+    let total_ns: u64 = durations(&kernels)[name].iter().sum();
+
+    let table = scene.run(&["rocmtop", "--summary", "csv", "r"]).stdout;
+    let mut table = csv::Reader::from_reader(table.as_bytes());
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        table.deserialize().map(Result::unwrap).collect();
+    let row = |name: &str| rows.iter().find(|row| row["name"] == name).unwrap();
+    assert_eq!(
+        [&row(name)["kind"], &row(name)["calls"], &row(name)["total_ns"]],
+        ["kernel", "36", &total_ns.to_string()]
+    );
+    assert_eq!([&row("hipLaunchKernel")["kind"], &row("hipLaunchKernel")["domain"]], ["api", "hip"]);
+    assert_eq!([&row("HostToDevice")["kind"], &row("HostToDevice")["bytes"]], ["copy", "3145728"]);
+
+    // Without a terminal, this is also what plain `rocmtop FILE` prints.
+    let rpt = scene.run(&["rocmtop", "r"]).stdout;
+    assert_eq!(scene.run(&["rocmtop", "--summary", "rpt", "r"]).stdout, rpt);
+    let share = |ns: u64| 100.0 * ns as f64 / number(&figures["span_ns"]) as f64;
+    assert!(rpt.contains(&format!("records  {:6.2}% busy\n", share(number(&figures["busy_ns"])))), "{rpt}");
+    assert!(
+        rpt.contains(&format!("\n{:13.2}% {:10.1}       36 ", share(total_ns), total_ns as f64 / 1e3)),
+        "{rpt}"
+    );
+}
+
+#[test]
+fn the_report_follows_the_programs_output_unless_it_has_a_file() {
+    let mut scene = Scene::any();
+    let script = format!("echo $$; exec {} plain", scene.program("workloads"));
+    let together = scene.run(&["rocmtop", "--", "sh", "-c", &script]);
+    assert!(together.succeeded().stdout.lines().nth(1).unwrap().starts_with("ROI_START: GPU0"));
+
+    let apart =
+        scene.set("RANK", "7").run(&["rocmtop", "--summary-file", "%r-%p-%h.txt", "--", "sh", "-c", &script]);
+    let name =
+        format!("7-{}-{}.txt", apart.succeeded().stdout.trim(), scene.run(&["uname", "-n"]).stdout.trim());
+    assert!(fs::read_to_string(scene.path(&name)).unwrap().starts_with("ROI_START"));
+}
+
+#[test]
+fn exit_statuses() {
+    let scene = Scene::any();
+    scene.run(&["rocmtop", "--", "no-such-program"]).failed_with(127, "cannot start no-such-program");
+    scene.run(&["rocmtop", "--", "/etc/passwd"]).failed_with(126, "cannot start /etc/passwd");
+    scene.run(&["rocmtop", "--no-such-flag"]).failed_with(2, "unexpected argument");
+    scene.run(&["rocmtop", "--summary-file", "no/such/place", "--", "true"]).failed_with(2, "cannot write");
+    assert_eq!(scene.run(&["rocmtop", "--", "sh", "-c", "exit 3"]).status, 3);
+    assert_eq!(scene.run(&["rocmtop", "--", "sh", "-c", "kill -SEGV $$"]).status, 139);
+}
+
+#[test]
+fn the_demo_needs_no_gpu_and_is_labelled() {
+    let mut scene = Scene::any();
+    let summary = scene.unset("LD_PRELOAD").run(&["rocmtop", "--demo", "--summary", "json"]).json();
+    assert_warns(&summary, "DEMO");
+    // Two GPUs, 200 steps and six layers, as it was recorded.
+    assert_eq!(named(&summary, "kernels", "adam_update(float*)")["calls"], 2 * 200 * 6);
+}
+
+#[test]
+fn doctor_runs_a_dispatch_through_the_probe() {
+    // rocmtop's own C library is too old to load Debian's ROCm.
+    let mut scene = Scene::on(Runtime::rocm_6_3().unwrap());
+    let prefix = scene.runtime.prefix.clone();
+    let doctor = scene.set("ROCM_PATH", prefix).set("VGPU_COUNT", "2").run(&["rocmtop", "doctor"]);
+    let kernels = of_kind(&scene.device_log(), "kernel").len();
+    assert!(
+        kernels > 0 && doctor.succeeded().stdout.contains(&format!("the probe timed {kernels} kernels")),
+        "{doctor:?}"
+    );
+    assert!(doctor.stdout.contains("gfx90a, gfx90a"));
+}
+
+#[test]
+fn rocmtop_inside_rocmtop_counts_once() {
+    on_each_runtime(|scene| {
+        let inner = [
+            Scene::rocmtop_path().to_str().unwrap(),
+            "--summary",
+            "json",
+            "--",
+            &scene.program("workloads"),
+            "plain",
+        ];
+        assert_exact(&scene.profile_with(&[], &inner).1.json(), &scene.device_log());
+    });
+}

@@ -1,0 +1,22 @@
+//! End-to-end tests. Each runs the release build on a real runtime, and takes its expected values from the
+//! virtual GPU's log.
+
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod attach;
+mod commands;
+mod exactness;
+mod harmless;
+mod neighbours;
+mod queues;
+mod recordings;
+mod screen;
+mod silence;
+mod virtual_gpu;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+fn kill(pid: &str, signal: Signal) {
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), signal).unwrap();
+}

@@ -1,0 +1,142 @@
+//! Other tools in the same process, rocprofiler-register, and programs that bring their own ROCm.
+
+use std::fs;
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Finished, Scene, on_each_runtime};
+use rocmtop_testbed::{Build, Output, Runtime};
+use serde_json::{Value, json};
+
+fn other_tool() -> Build {
+    Build::new("tests/programs/stand_in_tool.cpp", Output::SharedLibrary)
+}
+
+#[test]
+fn the_users_own_tool_still_loads_and_cannot_spoil_our_times() {
+    on_each_runtime(|mut scene| {
+        let tool = scene.build(other_tool());
+        scene.set("HSA_TOOLS_LIB", tool);
+        let (summary, finished) = scene.profile_with(&[], &[&scene.program("workloads"), "events"]);
+        assert!(finished.succeeded().stdout.contains("saw 400 kernels"), "{finished:?}");
+        assert_exact(&summary, &scene.device_log());
+    });
+}
+
+/// The program overwrites `HSA_TOOLS_LIB`, which puts its tool before the probe.
+#[test]
+fn a_tool_that_hooked_first_keeps_its_queues() {
+    on_each_runtime(|scene| {
+        let run = |tool: Build| {
+            let first = format!("HSA_TOOLS_LIB={}", scene.build(tool));
+            scene.profile_with(&[], &["env", &first, &scene.program("launch_storm"), "100"])
+        };
+        let (summary, finished) = run(other_tool());
+        assert!(finished.succeeded().stdout.contains("saw 101 kernels"), "{finished:?}");
+        assert_eq!(summary["kernels"][0]["calls"], 101);
+        assert_warns(&summary, "another tool intercepts the queues");
+
+        let (summary, finished) = run(other_tool().define("ONLY_WATCH"));
+        assert!(finished.succeeded().stdout.contains("got 1 tables"), "{finished:?}");
+        assert_exact(&summary, &scene.device_log());
+    });
+}
+
+/// Runs the stand-in for AMD's builds against the real register library, which only Debian packages.
+fn through_register(hip_version: &str, with_sdk: bool) -> (Scene, Value, Finished) {
+    let mut scene = Scene::on(Runtime::rocm_7_2().unwrap());
+    let stand_in =
+        |output| Build::new("tests/programs/stand_in_amd_build.cpp", output).link("rocprofiler-register");
+    let program = scene.build(stand_in(Output::Program).link("amdhip64"));
+    let hsa_side =
+        format!("HSA_TOOLS_LIB={}", scene.build(stand_in(Output::SharedLibrary).define("HSA_SIDE")));
+    if with_sdk {
+        let sdk = scene.build(other_tool());
+        scene.set("ROCPROFILER_REGISTER_LIBRARY", sdk);
+    }
+    let (summary, finished) = scene.profile_with(
+        &["--record", "r.rocmtop"],
+        &["env", &hsa_side, &program, hip_version, &scene.code_object("first")],
+    );
+    finished.succeeded();
+    (scene, summary, finished)
+}
+
+#[test]
+fn hips_dispatch_table_is_wrapped_with_or_without_the_sdk() {
+    for (with_sdk, answer) in [(false, 1), (true, 0)] {
+        let (scene, summary, finished) = through_register("70200", with_sdk);
+        assert!(
+            finished.stdout.starts_with(&format!(
+                "register answers HIP with {answer}\nregister answers HSA with {answer}\n"
+            )),
+            "{finished:?}"
+        );
+        assert_eq!(
+            finished.stdout.contains("the other tool got 2 tables and saw 25 kernels"),
+            with_sdk,
+            "{finished:?}"
+        );
+        assert_exact(&summary, &scene.device_log());
+        // Once each: the tracer callback must not count them again.
+        for (function, calls) in
+            [("hipModuleLaunchKernel", 25), ("hipSetDevice", 1), ("hipIpcOpenMemHandle", 1)]
+        {
+            assert_eq!(named(&summary, "api", function)["calls"], calls);
+        }
+        let stream =
+            finished.stdout.split_once("stream ").unwrap().1.lines().next().unwrap().parse().unwrap();
+        let kernels = crate::recordings::kernels_in(&scene.path("r.rocmtop"));
+        assert_eq!(
+            kernels.iter().map(|kernel| kernel.origin.unwrap().stream).collect::<Vec<_>>(),
+            [Some(stream); 25]
+        );
+    }
+}
+
+#[test]
+fn the_dispatch_table_of_an_unknown_major_version_is_left_alone() {
+    let (scene, summary, _) = through_register("90000", false);
+    assert_warns(&summary, "the dispatch table of HIP 9.0 is not known");
+    assert_eq!(summary["api"], json!([]));
+    assert_kernels_match(&summary, &scene.device_log());
+}
+
+/// As in a PyTorch wheel: renamed libraries, found by RPATH, and loaded by Python into a scope of their own.
+#[test]
+fn a_rocm_under_other_names_that_python_loads_late() {
+    let scene = Scene::on(Runtime::rocm_6_3().unwrap());
+    let renames =
+        [("libamdhip64.so.6", "libwheel_hip0.so"), ("libhsa-runtime64.so.1", "libwheel_hsa000000.so")];
+    for (original, renamed) in renames {
+        let mut bytes = fs::read(scene.runtime.lib().join(original)).unwrap();
+        for (from, to) in renames {
+            let places: Vec<_> = bytes
+                .windows(from.len())
+                .enumerate()
+                .filter(|(_, text)| *text == from.as_bytes())
+                .map(|(at, _)| at)
+                .collect();
+            places.into_iter().for_each(|at| bytes[at..at + from.len()].copy_from_slice(to.as_bytes()));
+        }
+        fs::write(scene.path(renamed), bytes).unwrap();
+    }
+    for entry in fs::read_dir(scene.runtime.lib()).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        if name.contains(".so") && !name.contains("hip") && !name.contains("hsa") {
+            std::os::unix::fs::symlink(entry.path(), scene.path(&name)).unwrap();
+        }
+    }
+    let script = "import ctypes as c
+hip, buffer = c.CDLL('./libwheel_hip0.so'), c.c_void_p()
+assert hip.hipMalloc(c.byref(buffer), 4096) == 0
+for _ in range(9): assert hip.hipMemset(buffer, 1, 4096) == 0
+assert hip.hipDeviceSynchronize() == 0
+assert 'libamdhip64' not in open('/proc/self/maps').read()";
+    let python = rocmtop_testbed::run(
+        std::process::Command::new("python3").args(["-c", "import sys; print(sys.executable)"]),
+    )
+    .unwrap();
+    let summary = scene.profile(&[python.trim(), "-c", script]);
+    assert_exact(&summary, &scene.device_log());
+    assert_eq!(named(&summary, "api", "hipMemset")["calls"], 9);
+}

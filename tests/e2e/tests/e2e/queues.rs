@@ -1,0 +1,121 @@
+//! Queues and signals as programs other than HIP use them.
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Finished, Scene, on_each_runtime};
+use rocmtop_testbed::{Build, Output};
+use serde_json::{Value, json};
+
+#[track_caller]
+fn raw(scene: &mut Scene, arguments: &[&str]) -> (Value, Finished) {
+    let program = scene.hsa_program("raw_queues");
+    let (summary, finished) = scene.profile_with(&[], &[&[program.as_str()], arguments].concat());
+    finished.succeeded();
+    (summary, finished)
+}
+
+#[test]
+fn one_reservation_above_256_by_every_index_function() {
+    on_each_runtime(|mut scene| {
+        for add_swap_or_store in ["0", "1", "2"] {
+            let (summary, _) = raw(&mut scene, &["long-batches", add_swap_or_store]);
+            assert_exact(&summary, &scene.device_log());
+            assert_eq!(summary["kernels"][0]["calls"], 12 * 700);
+            assert_eq!(summary["gpus"][0]["barrier_calls"], 1);
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_holds_unwritten_slots_does_not_wait_for_itself() {
+    on_each_runtime(|mut scene| assert_exact(&raw(&mut scene, &["hoarding"]).0, &scene.device_log()));
+}
+
+#[test]
+fn the_programs_own_signals_time_the_same_kernels_for_it_and_for_us() {
+    on_each_runtime(|mut scene| {
+        let (summary, finished) = raw(&mut scene, &["own-signals"]);
+        assert_exact(&summary, &scene.device_log());
+        assert_eq!(
+            summary["kernels"][0]["total_ns"],
+            finished.stdout.trim().parse::<u64>().unwrap() + 40_000
+        );
+    });
+}
+
+#[test]
+fn kernels_that_share_a_signal_are_counted_as_lost_and_never_mistimed() {
+    on_each_runtime(|mut scene| {
+        let (summary, _) = raw(&mut scene, &["shared-signal"]);
+        assert_eq!((&summary["lost_events"], &summary["complete"]), (&json!(5), &json!(false)));
+        assert_warns(&summary, "shared a completion signal");
+        assert_kernels_match(
+            &summary,
+            &scene.device_log().into_iter().filter(|work| work.name != "first").collect::<Vec<_>>(),
+        );
+    });
+}
+
+#[test]
+fn vendor_dispatches_are_decoded_and_unknown_packets_counted_and_passed_on() {
+    on_each_runtime(|mut scene| {
+        let (summary, _) = raw(&mut scene, &["vendor-packets"]);
+        let log = scene.device_log();
+        assert_kernels_match(&summary, &log);
+        assert_eq!(summary["kernels"][0]["last_launch"]["grid"], json!([5 * 2 * 8, 3 * 4, 2 * 4 * 2]));
+        assert_eq!(log.iter().filter(|work| work.name == "<unknown>").count(), 2);
+        assert_warns(&summary, "2 packets of an unknown type");
+    });
+}
+
+#[test]
+fn names_stay_right_when_an_address_is_reused() {
+    on_each_runtime(|mut scene| {
+        let (summary, finished) = raw(&mut scene, &["reloading"]);
+        assert!(finished.stdout.trim().parse::<u32>().unwrap() > 0, "no address was reused");
+        assert_exact(&summary, &scene.device_log());
+        assert_eq!(named(&summary, "kernels", "first")["total_ns"], 100 * 3000);
+    });
+}
+
+#[test]
+fn many_queues_and_a_runtime_that_starts_again() {
+    on_each_runtime(|mut scene| {
+        // On the virtual GPU, 7.2 cannot start a second time even without a tool.
+        let lives = if scene.runtime.name == "6.3.3" { "2" } else { "1" };
+        let (summary, _) = raw(&mut scene, &["restarting", lives]);
+        assert_exact(&summary, &scene.device_log());
+        assert_eq!((&summary["kernels"][0]["calls"], list(&summary, "processes").len()), (&json!(1200), 1));
+    });
+}
+
+#[test]
+fn the_cooperative_queue_is_passed_through_with_a_warning() {
+    on_each_runtime(|scene| {
+        let summary = scene.profile(&[&scene.program("workloads"), "cooperative"]);
+        assert!(scene.device_log().iter().any(|work| work.name == "_Z5alphav"));
+        assert_warns(&summary, "cooperatively");
+        assert_eq!(summary["complete"], false);
+    });
+}
+
+#[test]
+fn the_newest_queue_constructor_keeps_priority_and_cu_mask() {
+    on_each_runtime(|mut scene| {
+        let program = scene.hsa_program("stand_in_new_runtime");
+        let tool = scene.build(
+            Build::new("tests/programs/stand_in_new_runtime.cpp", Output::SharedLibrary).define("TOOL_SIDE"),
+        );
+        let summary = scene.profile(&["env", &format!("HSA_TOOLS_LIB={tool}"), &program, &tool]);
+        let log = scene.device_log();
+        assert_kernels_match(&summary, &log);
+        assert_eq!(summary["kernels"][0]["calls"], 20);
+        assert_warns(&summary, "not device memory");
+        let first_queue = of_kind(&log, "kernel")[0].queue;
+        for setting in ["<priority 0xb>", "<cu mask 0xf0f>"] {
+            assert!(
+                log.iter().any(|work| work.name == setting && work.queue == first_queue),
+                "no {setting} in {log:?}"
+            );
+        }
+    });
+}

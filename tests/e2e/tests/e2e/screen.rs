@@ -1,0 +1,154 @@
+//! The binary on a real terminal.
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, Terminal, wait_until};
+use rustix::process::Signal;
+
+use crate::kill;
+
+const SMALL: (u16, u16) = (80, 24);
+/// From the first screen to the program's output, which is the last view.
+const TO_OUTPUT: &str = "\x1b[Z";
+
+fn on_demand(scene: &Scene) -> Terminal {
+    let terminal = Terminal::open(scene, SMALL, &["--", &scene.program("workloads"), "on-demand"]);
+    terminal.wait_for(&["ready"]);
+    terminal.wait_for(&["alpha"]);
+    terminal
+}
+
+/// Types a line to the program, and returns to the first screen.
+fn tell_program(terminal: &mut Terminal, line: &str) {
+    terminal.press(&format!("{TO_OUTPUT}\r{line}\r\t"));
+}
+
+#[test]
+fn a_session_from_launch_to_summary() {
+    let scene = Scene::any();
+    let mut terminal = on_demand(&scene);
+    for panel in
+        ["GPU0", "memory", "Kernels", "API calls", "Idle gaps", "Copies", "Output", "lost 0", "? help"]
+    {
+        terminal.wait_for(&[panel]);
+    }
+
+    // The program never synchronizes after this launch.
+    tell_program(&mut terminal, "250");
+    terminal.wait_for(&["beta", "250µs"]);
+
+    terminal.press("r");
+    terminal.wait_for(&["● REC"]);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    tell_program(&mut terminal, "500 700");
+    terminal.wait_for(&["beta", "1.45ms"]);
+    terminal.press("r");
+    let path = terminal.wait_for(&["recorded rocmtop-"]).trim().replace("recorded ", "");
+    let recorded = scene.run(&["rocmtop", "--summary", "json", &path]).json();
+    assert_exact(
+        &recorded,
+        &scene
+            .device_log()
+            .into_iter()
+            .filter(|work| work.end - work.start >= 500_000 && work.name == "_Z4betav")
+            .collect::<Vec<_>>(),
+    );
+
+    terminal.press("/alp\r");
+    terminal.wait_for(&["Kernels (1)"]);
+    terminal.press("?");
+    terminal.wait_for(&["start or stop a recording"]);
+    terminal.press("?/\x7f\x7f\x7f\r ");
+    terminal.wait_for(&["PAUSED"]);
+    tell_program(&mut terminal, "1000");
+    terminal.wait_for(&["launched 1000"]);
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    terminal.wait_for(&["beta", "1.45ms"]);
+    terminal.press(" ");
+    terminal.wait_for(&["beta", "2.45ms"]);
+    terminal.press("\x12w");
+    terminal.wait_for(&["since reset"]);
+    terminal.wait_for(&["Kernels (0)"]);
+
+    tell_program(&mut terminal, "end");
+    terminal.wait_for(&["exited 0"]);
+    assert!(terminal.is_on_alternate_screen(), "the screen must stay when the program ends");
+    terminal.press("q");
+    assert_eq!(terminal.exit_status(), 0);
+    // The output, then a summary that the reset has not touched.
+    terminal.wait_for(&["2450.0", "4"]);
+    assert!(
+        !terminal.is_on_alternate_screen() && terminal.text().contains("finished\nROI_START"),
+        "{}",
+        terminal.text()
+    );
+}
+
+#[test]
+fn a_long_kernel_shows_as_busy_by_name_while_it_runs_and_quitting_can_stop_it() {
+    let scene = Scene::any();
+    let mut terminal = on_demand(&scene);
+    tell_program(&mut terminal, "60000000");
+    terminal.wait_for(&["marathon", "running"]);
+    terminal.press("\x12");
+    terminal.wait_for(&["GPU0", "100% busy"]);
+    terminal.press("q");
+    terminal.wait_for(&["leave it running"]);
+    terminal.press("s");
+    assert_eq!(terminal.exit_status(), 143);
+}
+
+#[test]
+fn a_program_outlives_a_viewer_that_leaves_or_is_killed_and_can_still_write() {
+    for is_killed in [false, true] {
+        let scene = Scene::any();
+        let script = format!("echo pid $$; exec {} steady 3000", scene.program("workloads"));
+        let mut terminal = Terminal::open(&scene, SMALL, &["--", "sh", "-c", &script]);
+        terminal.wait_for(&["alpha"]);
+        if is_killed {
+            kill(&terminal.child.process_id().unwrap().to_string(), Signal::KILL);
+        } else {
+            terminal.press("ql");
+            terminal.wait_for(&["runs on; attach with"]);
+            assert_eq!(terminal.exit_status(), 0);
+        }
+        drop(terminal);
+        let files = || scene.path("").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let output = files().find(|path| path.to_str().unwrap().contains("rocmtop-output-")).unwrap();
+        wait_until("the program's last line", || {
+            std::fs::read_to_string(&output).unwrap().ends_with("finished\n").then_some(())
+        });
+        assert_eq!(of_kind(&scene.device_log(), "kernel").len(), 300);
+    }
+}
+
+#[test]
+fn output_never_garbles_the_screen_and_silence_is_explained() {
+    let scene = Scene::any();
+    let script = r"printf '\033[2J\033[?1049l\033[31mred\033[0m\n'; echo trouble >&2; read line; exit 5";
+    let mut terminal = Terminal::open(&scene, SMALL, &["--", "sh", "-c", script]);
+    for text in ["trouble", "red", "no GPU runtime is loaded yet", " rocmtop "] {
+        terminal.wait_for(&[text]);
+    }
+    assert!(terminal.is_on_alternate_screen());
+    tell_program(&mut terminal, "");
+    terminal.wait_for(&["exited 5"]);
+    terminal.press("q");
+    assert_eq!(terminal.exit_status(), 5);
+}
+
+#[test]
+fn the_demo_and_a_file_on_a_large_screen() {
+    let scene = Scene::any();
+    let file = rocmtop_testbed::repository().join("assets/demo.rocmtop");
+    for (argument, title) in [("--demo", "DEMO"), (file.to_str().unwrap(), "whole run")] {
+        let mut terminal = Terminal::open(&scene, (200, 50), &[argument]);
+        for text in
+            [title, "GPU1", "flash_attention_backward", "hipStreamSynchronize", "backward", "HostToDevice"]
+        {
+            terminal.wait_for(&[text]);
+        }
+        kill(&terminal.child.process_id().unwrap().to_string(), Signal::TERM);
+        assert_eq!(terminal.exit_status(), 143);
+        wait_until("the terminal to be restored", || (!terminal.is_on_alternate_screen()).then_some(()));
+    }
+}

@@ -1,0 +1,141 @@
+// Uses HSA's queues and signals directly, in the ways that HIP does not.
+#include "hsa_program.h"
+
+static hsa_agent_t gpu;
+
+// Batches of 700 in a ring of 1024, so that most of them wrap. `how` picks the way to move the write index.
+static void long_batches(long how) {
+    const uint64_t batch = 700;
+    Kernel kernel(gpu, "first");
+    Queue queue(gpu);
+    for (int round = 0; round < 12; round++) {
+        uint64_t first = hsa_queue_load_write_index_relaxed(queue.queue);
+        if (how == 0) first = hsa_queue_add_write_index_scacq_screl(queue.queue, batch);
+        for (uint64_t seen; how == 1 && (seen = hsa_queue_cas_write_index_relaxed(queue.queue, first, first + batch)) != first;)
+            first = seen;
+        for (uint64_t i = 0; i < batch; i++) queue.write(first + i, kernel.packet(1 + i % 3));
+        if (how == 2) hsa_queue_store_write_index_screlease(queue.queue, first + batch);
+        queue.ring(first + batch - 1);
+    }
+    queue.finish();
+}
+
+// Reserves many slots, one at a time, before it writes any.
+static void hoarding(long) {
+    Kernel kernel(gpu, "first");
+    Queue queue(gpu);
+    for (int i = 0; i < 400; i++) hsa_queue_add_write_index_relaxed(queue.queue, 1);
+    for (int i = 0; i < 400; i++) queue.write(i, kernel.packet(2));
+    queue.ring(399);
+    queue.finish();
+}
+
+// Reads each kernel's time from its own signal, which it then resets or destroys at once. Prints the sum.
+static void own_signals(long) {
+    Kernel kernel(gpu, "first");
+    Queue queue(gpu);
+    HSA(hsa_amd_profiling_set_profiler_enabled(queue.queue, 1));
+    hsa_signal_t signal = new_signal(1);
+    uint64_t total = 0;
+    for (int i = 0; i < 2000; i++) {
+        hsa_signal_value_t before = hsa_signal_load_relaxed(signal);
+        queue.submit(kernel.packet(1 + i % 17, signal));
+        wait_below(signal, before);
+        hsa_amd_profiling_dispatch_time_t time;
+        HSA(hsa_amd_profiling_get_dispatch_time(gpu, signal, &time));
+        EXPECT(time.end - time.start == 1000u * (1 + i % 17));
+        total += time.end - time.start;
+        switch (i % 5) {
+        case 0: hsa_signal_store_relaxed(signal, 1); break;
+        case 1: hsa_signal_add_screlease(signal, 1); break;
+        case 2: hsa_signal_exchange_relaxed(signal, 5); break;
+        case 3: break;  // used again as it is
+        default: HSA(hsa_signal_destroy(signal)); signal = new_signal(1);
+        }
+    }
+    HSA(hsa_amd_profiling_set_profiler_enabled(queue.queue, 0));
+    queue.submit(kernel.packet(40));
+    queue.finish();
+    HSA(hsa_signal_destroy(signal));
+    printf("%lu\n", total);
+}
+
+// Five kernels count one signal down, so that it holds only the last one's timestamps.
+static void shared_signal(long) {
+    Kernel kernel(gpu, "first"), after(gpu, "second");
+    Queue queue(gpu);
+    hsa_signal_t signal = new_signal(5);
+    queue.submit(after.packet(200000));
+    for (int i = 0; i < 5; i++) queue.submit(kernel.packet(10, signal));
+    wait_below(signal, 1);
+    hsa_signal_store_relaxed(signal, 1);
+    queue.submit(after.packet(20, signal));
+    wait_below(signal, 1);
+    HSA(hsa_signal_destroy(signal));
+}
+
+// gfx1250's dispatch: a vendor packet with a grid of clusters. Then two packets that nobody knows.
+static void vendor_packets(long) {
+    struct {
+        uint16_t header;
+        uint8_t format, setup;
+        uint16_t workgroup[3], reserved;
+        uint32_t clusters_x;
+        uint16_t clusters_y, clusters_z;
+        uint8_t cluster[3], hint;
+        uint32_t private_bytes, group_bytes;
+        uint64_t object, arguments, dependency, completion;
+    } clustered{WAITS, 3, 3, {8, 4, 2}, 0, 5, 3, 2, {2, 1, 4}, 0, 0, 256};
+    Kernel kernel(gpu, "first");
+    Queue queue(gpu);
+    clustered.object = kernel.object;
+    Packet packet;
+    static_assert(sizeof clustered == sizeof packet);
+    for (uint8_t format : {3, 77, 78}) {
+        clustered.format = format;
+        memcpy(&packet, &clustered, sizeof packet);
+        queue.submit(packet);
+    }
+    queue.finish();
+}
+
+// Loads two kernels in turn, at the same address, faster than the probe's thread looks.
+static void reloading(long) {
+    Queue queue(gpu);
+    uint64_t previous = 0;
+    int reused = 0;
+    for (int i = 0; i < 200; i++) {
+        Kernel kernel(gpu, i % 2 ? "first" : "second");
+        reused += kernel.object == previous;
+        previous = kernel.object;
+        queue.submit(kernel.packet(i % 2 ? 3 : 5));
+        queue.finish();
+    }
+    printf("%d\n", reused);
+}
+
+// More queues in all than the probe has places for, over this many lives of the runtime.
+static void restarting(long lives) {
+    for (int life = 0; life < lives; life++) {
+        if (life) {
+            HSA(hsa_shut_down());
+            gpu = start_runtime();
+        }
+        Kernel kernel(gpu, "first");
+        for (int i = 0; i < 1200 / lives; i++) {
+            Queue queue(gpu);
+            queue.submit(kernel.packet(4));
+            queue.finish();
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    gpu = start_runtime();
+    run_mode(argc, argv, {
+        {"long-batches", long_batches}, {"hoarding", hoarding}, {"own-signals", own_signals},
+        {"shared-signal", shared_signal}, {"vendor-packets", vendor_packets}, {"reloading", reloading},
+        {"restarting", restarting},
+    });
+    HSA(hsa_shut_down());
+}
