@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_channel::{Receiver, Sender};
 
+use crate::ffi::system::prepare_to_write;
+
 pub const CHUNK_SLOTS: u32 = 256;
 
 /// A slot's place in its pool.
@@ -115,8 +117,11 @@ impl Ring {
             link.store(fresh, Relaxed);
             self.current_chunk.store(fresh, Relaxed);
         }
-        let id = SlotId(self.current_chunk.load(Relaxed) * CHUNK_SLOTS + place);
-        let filled = fill(id, pool.slot(id)?);
+        let chunk = self.current_chunk.load(Relaxed);
+        let slots = &pool.chunk(chunk)?.slots;
+        // The probe's thread had these last, probably on another core.
+        slots.get(place as usize + 2).inspect(|&slot| prepare_to_write(slot));
+        let filled = fill(SlotId(chunk * CHUNK_SLOTS + place), &slots[place as usize]);
         self.pushed.store(pushed + 1, Release);
         Some(filled)
     }

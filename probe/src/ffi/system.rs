@@ -8,6 +8,18 @@ pub fn cycle_counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Starts taking `value`'s cache lines from whichever core has them, so that a later write need not wait.
+#[inline]
+pub fn prepare_to_write<T>(value: &T) {
+    for offset in (0..size_of::<T>()).step_by(64) {
+        let line = std::ptr::from_ref(value).wrapping_byte_add(offset);
+        // SAFETY: a hint, which reads and writes nothing.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
+    }
+}
+
 /// Puts `errno` back when dropped.
 pub struct SavedErrno(c_int);
 

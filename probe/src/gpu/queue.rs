@@ -10,6 +10,7 @@ use super::loans::StampedBy;
 use super::packet::{Meaning, Packet};
 use super::record::{OriginCell, Record, Work};
 use crate::ffi::hsa::{Queue, Signal};
+use crate::ffi::system::prepare_to_write;
 use crate::host::thread;
 use crate::loss::Loss;
 use crate::ring::Ring;
@@ -25,6 +26,7 @@ const CLOSED: usize = 2;
 
 /// Who reserved a run of slots. When the device's ring is full, the handler runs later and on another thread.
 #[derive(Default)]
+#[repr(align(64))]
 struct Reservation {
     first: AtomicU64,
     count: AtomicU64,
@@ -62,6 +64,7 @@ impl QueueState {
         reservation.first.store(first, Relaxed);
         reservation.count.store(count, Relaxed);
         reservation.origin.store(Some(thread::origin()));
+        prepare_to_write(&self.reservations[(first.wrapping_add(count) % RESERVATIONS) as usize]);
     }
 
     #[inline]

@@ -1,1 +1,236 @@
+//! Snapshots of every view, drawn from a made-up run with a fixed clock.
 
+use crossterm::event::{KeyCode, KeyEvent};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use rocmtop_protocol::process::ProcessKey;
+use rocmtop_protocol::*;
+
+use super::figures::{Context, Figures};
+use super::rows;
+use super::state::{Effect, Span, State, View};
+use crate::hub::{Hub, Input};
+use crate::live::Live;
+use crate::source::socket::LinkId;
+
+const MS: u64 = 1_000_000;
+const ROUND: u64 = 50 * MS;
+const SYMBOLS: [&str; 4] = [
+    "Cijk_Ailk_Bljk_HHS_BH_MT128x128x32_MI16x16x16x1_SN_1LDSB0_WG32_8_1.kd",
+    "_Z4gemmILi256ELi128EEvPf.kd",
+    "evil\x1b[2Jname.kd",
+    "ncclDevKernel_AllReduce.kd",
+];
+
+fn definitions(gpus: u32) -> Vec<Definition> {
+    let (name, architecture) = (Some("AMD Instinct MI300X".to_owned()), Some("gfx942".to_owned()));
+    let gpu = |index| Gpu {
+        index,
+        pci: Some(format!("0000:0{index}:00.0")),
+        partition: 0,
+        name: name.clone(),
+        architecture: architecture.clone(),
+    };
+    let registers = Some(Registers { vector: 128, accumulation: Some(64), scalar: 96 });
+    let symbols =
+        (0..).zip(SYMBOLS).map(|(id, name)| Definition::Symbol { id, name: name.into(), registers });
+    let functions = (0..)
+        .zip(["hipLaunchKernel", "hipStreamSynchronize"])
+        .map(|(id, name)| Definition::Function { id, domain: "hip".into(), name: name.into() });
+    let counters = (0..)
+        .zip(["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth"])
+        .map(|(id, name)| Definition::Counter { id, name: name.into(), unit: String::new() });
+    let ranges = [(0, None, "step"), (1, Some(0), "forward")].map(|(id, parent, name)| Definition::Range {
+        id,
+        parent,
+        name: name.into(),
+    });
+    (0..gpus)
+        .map(gpu)
+        .map(Definition::Gpu)
+        .chain(symbols)
+        .chain(functions)
+        .chain(counters)
+        .chain(ranges)
+        .collect()
+}
+
+/// One step of 50 ms on a GPU: kernels of 20, 10 and 5 ms. Every fourth second is idle.
+fn step(gpu: u32, at: u64) -> Vec<Event> {
+    let between = |from_us: u64, to_us: u64| Interval::new(at + from_us * 1000, at + to_us * 1000);
+    let samples = (0..)
+        .zip([3.0 * f64::from(1 << 30), 2.0, 60.0, 2e7])
+        .map(|(counter, value)| Event::Sample { at, gpu, counter, value });
+    if at / (1000 * MS) % 4 == 3 {
+        return samples.collect();
+    }
+    let shape = Shape { grid: [4096, 2, 1], workgroup: [256, 1, 1], lds_bytes: 32768, scratch_bytes: 0 };
+    let origin = Some(Origin { range: Some(1), ..Origin::default() });
+    let kernel =
+        |symbol, time| Event::Kernel(Kernel { symbol, gpu, shape, time, origin, ..Kernel::default() });
+    let call = |function, time| Event::Api(ApiCall { function, thread: 1, correlation: 0, time });
+    let copy = Transfer {
+        gpu: Some(gpu),
+        direction: Direction::HostToDevice,
+        bytes: Some(1 << 20),
+        time: between(0, 50),
+        origin,
+    };
+    let work = [
+        kernel(0, between(100, 20_100)),
+        kernel(1, between(20_105, 30_105)),
+        kernel(2, between(30_405, 35_405)),
+        call(0, between(0, 4)),
+        call(1, between(10, 35_410)),
+        Event::Copy(copy),
+        Event::Range(Range { range: 0, thread: 1, time: between(0, 40_000) }),
+        Event::Range(Range { range: 1, thread: 1, time: between(0, 9) }),
+    ];
+    samples.chain(work).collect()
+}
+
+/// Twenty seconds of work. If `stuck`, three events are lost and then a kernel runs on for four seconds.
+fn run(gpus: u32, stuck: bool) -> Hub {
+    let (mut hub, link, mut aggregator) =
+        (Hub::new(None, Some(Live::default())), LinkId::new(), Aggregator::new(None));
+    let mut send = |message| hub.accept(Input::Message(link, message));
+    let key = ProcessKey { host: "node7".into(), pid_namespace: 1, pid: 4242, start_time: 1 };
+    send(Message::Hello(Hello { key, command: "python train.py".into(), rank: Some(3), since: 0 }));
+    send(Message::Definitions(definitions(gpus)));
+    for at in (0..if stuck { 480 } else { 400 }).map(|round| round * ROUND) {
+        let mut status = Status { at: at + ROUND, runtime: "HIP 7.2".into(), ..Status::default() };
+        if at < 20_000 * MS {
+            (0..gpus).flat_map(|gpu| step(gpu, at)).for_each(|event| aggregator.add(&event));
+        } else {
+            aggregator.add(&Event::Lost { at, count: if at == 20_000 * MS { 3 } else { 0 } });
+            status.running.push(Running { gpu: 0, symbol: 3, since: 20_000 * MS });
+            status.notes.push(Note {
+                text: "3 packets of an unknown type passed on without being timed".into(),
+                incomplete: false,
+            });
+        }
+        let (update, busy) = aggregator.take();
+        [Message::Busy(busy), Message::Update(Box::new(update)), Message::Status(status)]
+            .into_iter()
+            .for_each(&mut send);
+    }
+    hub
+}
+
+fn context() -> Context {
+    let output =
+        Some((1..=30).map(|step| format!("step {step}: loss {:.3}", 9.0 / f64::from(step))).collect());
+    Context {
+        title: "python train.py".into(),
+        status: "live".into(),
+        program_is_running: true,
+        can_record: true,
+        output,
+        ..Context::default()
+    }
+}
+
+/// Presses keys, with `<` and `>` for the arrows, and returns what the last one asked for.
+fn press(state: &mut State, hub: &Hub, keys: &str) -> Option<Effect> {
+    let code = |key| match key {
+        '\t' => KeyCode::Tab,
+        '\n' => KeyCode::Enter,
+        '<' => KeyCode::Left,
+        '>' => KeyCode::Right,
+        _ => KeyCode::Char(key),
+    };
+    keys.chars().fold(None, |_, key| {
+        state.press(KeyEvent::from(code(key)), &Figures::of(hub, state.span), &context())
+    })
+}
+
+fn drawn(hub: &Hub, context: &Context, keys: &str, (width, height): (u16, u16)) -> String {
+    let (mut state, mut terminal) =
+        (State::default(), Terminal::new(TestBackend::new(width, height)).unwrap());
+    press(&mut state, hub, keys);
+    terminal.draw(|frame| super::view::draw(frame, &state, &Figures::of(hub, state.span), context)).unwrap();
+    terminal.backend().to_string()
+}
+
+const VIEWS: [(&str, &str); 10] = [
+    ("first_screen", ""),
+    ("whole_run", "w"),
+    ("sorted_filtered_paused", "/e\n>>i "),
+    ("api", "\t"),
+    ("ranges", "\t\t"),
+    ("notes", "\t\t\t"),
+    ("output", "\t\t\t\tkk"),
+    ("details", "\n"),
+    ("help", "?"),
+    ("asking_to_quit", "q"),
+];
+
+#[test]
+fn every_view_at_80_by_24() {
+    let hub = run(1, false);
+    for (name, keys) in VIEWS {
+        insta::assert_snapshot!(name, drawn(&hub, &context(), keys, (80, 24)));
+    }
+}
+
+#[test]
+fn the_first_screen_in_other_circumstances() {
+    insta::assert_snapshot!("large", drawn(&run(2, false), &context(), "", (200, 50)));
+    insta::assert_snapshot!("eight_gpus", drawn(&run(8, false), &context(), "", (80, 24)));
+    let recording = Context { recording: Some(("rocmtop-node7.rocmtop".into(), 123_456)), ..context() };
+    insta::assert_snapshot!("stuck_and_recording", drawn(&run(1, true), &recording, "", (80, 24)));
+    let waiting = Context {
+        status: "waiting".into(),
+        silence: Some("no GPU runtime is loaded yet".into()),
+        ..context()
+    };
+    insta::assert_snapshot!("silence", drawn(&Hub::new(None, Some(Live::default())), &waiting, "", (80, 24)));
+}
+
+#[test]
+fn every_view_fills_any_size_without_a_panic() {
+    let hub = run(2, true);
+    for size in [0, 1, 2, 9, 33, 79, 140]
+        .into_iter()
+        .flat_map(|width| [0, 1, 2, 5, 16, 33].map(|height| (width, height)))
+    {
+        for (name, keys) in VIEWS {
+            let screen = drawn(&hub, &context(), keys, size);
+            assert!(
+                !screen.contains('\x1b') && (size.0 == 0 || screen.lines().count() == size.1.into()),
+                "{name} at {size:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_window_counts_idle_ends_and_a_running_kernel() {
+    let gpu = Figures::of(&run(1, true), Span::Window).summary.gpus.remove(0);
+    let (span_ns, busy_ns) = (gpu.span_ns.unwrap(), gpu.busy_ns.unwrap());
+    assert_eq!(busy_ns + gpu.gaps.unwrap().iter().map(|gaps| gaps.total_ns).sum::<u64>(), span_ns);
+    // The window ends 5 ms before 24 s. From 14 s to 20 s, four seconds are 70 % busy; then the long kernel.
+    let steps_before_14_s = (span_ns - 9_995 * MS) / ROUND;
+    assert_eq!(busy_ns, (80 + steps_before_14_s) * 35 * MS + 3_995 * MS);
+}
+
+#[test]
+fn the_selection_follows_its_row_through_sorting() {
+    let (hub, mut state) = (run(1, false), State::default());
+    let selected = |state: &State| {
+        let rows = rows::visible(View::Kernels, state, &Figures::of(&hub, state.span).summary);
+        (state.selected_place(&rows), rows[state.selected_place(&rows)].name.to_string())
+    };
+    press(&mut state, &hub, "G");
+    assert_eq!(selected(&state), (2, "evil\x1b[2Jname".into()));
+    press(&mut state, &hub, "i");
+    assert_eq!(selected(&state), (0, "evil\x1b[2Jname".into()));
+}
+
+#[test]
+fn only_an_answer_quits_while_the_program_runs() {
+    let (hub, mut state) = (run(1, false), State::default());
+    assert_eq!(press(&mut state, &hub, "qq"), None);
+    assert_eq!(press(&mut state, &hub, "s"), Some(Effect::StopProgram));
+    assert_eq!(press(&mut state, &hub, "ql"), Some(Effect::Quit));
+}

@@ -59,18 +59,19 @@ unsafe extern "C" fn handle_packets(
         let (packets, state) =
             (std::slice::from_raw_parts(packets, count as usize), &*state.cast::<QueueState>());
         let Some(backend) = lifecycle::backend() else { return write(packets.as_ptr(), count) };
-        let rewritten = |mut packet: Packet, index: u64| match shielded(|| {
-            backend.intercept(state, &mut packet, index)
-        }) {
-            Some(false) => None,
-            _ => Some(packet),
+        let is_kept = |packet: &mut Packet, index: u64| {
+            shielded(|| backend.intercept(state, packet, index)) != Some(false)
         };
-        if let [packet] = packets {
-            return rewritten(*packet, first).into_iter().for_each(|packet| write(&packet, 1));
+        if let [mut packet] = *packets {
+            if is_kept(&mut packet, first) {
+                write(&raw const packet, 1);
+            }
+            return;
         }
-        let mut batch = lock(&state.batch);
+        let (mut batch, mut index) = (lock(&state.batch), first..);
         batch.clear();
-        batch.extend(packets.iter().zip(first..).filter_map(|(&packet, index)| rewritten(packet, index)));
+        batch.extend_from_slice(packets);
+        batch.retain_mut(|packet| is_kept(packet, index.next().unwrap_or_default()));
         if !batch.is_empty() {
             write(batch.as_ptr(), batch.len() as u64);
         }

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use rocmtop_testbed::{Build, Output, Runtime, products, run};
 
-const LAUNCHES: u64 = 500_000;
+const LAUNCHES: u64 = 300_000;
 const WORKLOADS: [(&str, u64); 2] = [("plain launches", 0), ("graphs of 500", 500)];
 
 #[derive(Clone, Copy, PartialEq)]
