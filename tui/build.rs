@@ -41,6 +41,8 @@ fn build_probe() -> Result<PathBuf, Box<dyn Error>> {
     cargo.current_dir(&wrapper).args(["rustc", "--release", "--target", &target, "--target-dir", "target"]);
     // The runtime closes its tools when it shuts down, but our thread and exit handlers live on.
     cargo.args(["--", "-C", "link-arg=-Wl,-z,nodelete"]);
+    // A preloaded library that needs the system's libgcc_s would load it in place of the program's newer one.
+    cargo.args(["-l", "static:+whole-archive,-bundle=gcc_eh"]);
     // A build directory shared with the outer build would deadlock on its lock.
     cargo.env("CARGO_BUILD_BUILD_DIR", wrapper.join("target"));
     for outer in

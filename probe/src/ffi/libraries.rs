@@ -18,6 +18,8 @@ fn any_object(mut visit: impl FnMut(&dl_phdr_info) -> bool) {
         unsafe { (*visit.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*info).into() }
     }
     let mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool = &mut visit;
+    // The loader's lock is held during the iteration, and a child forked meanwhile would inherit it locked.
+    let _no_fork = crate::registry::lock();
     // SAFETY: `visit` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
 }

@@ -124,3 +124,22 @@ fn hips_tracer_callback_is_given_up_before_a_stream_is_destroyed() {
     assert_eq!(finished.succeeded().stdout, "(nil)");
     assert_eq!(named(&summary, "api", "hipStreamDestroy")["calls"], 1);
 }
+
+/// Anything else would be loaded in place of the program's own copy.
+#[test]
+fn the_probe_needs_only_the_c_library() {
+    let scene = Scene::any();
+    scene.run(&["rocmtop", "env", "--dir", "probe"]).succeeded();
+    let dynamic = scene.run(&["readelf", "--dynamic", "probe/librocmtop_probe.so"]).stdout;
+    let needed: Vec<_> = dynamic
+        .lines()
+        .filter(|line| line.contains("NEEDED"))
+        .filter_map(|line| line.split(['[', ']']).nth(1))
+        .collect();
+    let is_glibc = |name: &&str| {
+        ["libc.", "libm.", "libdl.", "libpthread.", "librt.", "ld-linux"]
+            .iter()
+            .any(|part| name.starts_with(part))
+    };
+    assert!(needed.contains(&"libc.so.6") && needed.iter().all(is_glibc), "{needed:?}");
+}
