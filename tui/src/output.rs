@@ -59,10 +59,15 @@ impl Report {
         Ok(Self { text, warnings: summary.warnings.clone() })
     }
 
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        fs::write(path, &self.text)
+    }
+
     /// To `file`, or else to standard output.
     pub fn deliver(&self, file: Option<&Path>) -> Result<()> {
         let written = match file {
-            Some(path) => fs::write(path, &self.text)
+            Some(path) => self
+                .save(path)
                 .with_context(|| format!("cannot write {}, so the report follows", path.display())),
             None => print(&self.text),
         };

@@ -1,6 +1,6 @@
 //! The main job: take a source, and show it on the screen or report on it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -65,9 +65,13 @@ fn conclude(hub: &mut Hub) -> Summary {
     Summary::of(&hub.session)
 }
 
-fn deliver(cli: &Cli, hub: &Hub, summary: &Summary) -> Result<()> {
+fn summary_path(cli: &Cli, hub: &Hub) -> Option<PathBuf> {
     let pid = hub.program.as_ref().map_or(std::process::id(), |program| program.pid);
-    let file = cli.summary_file.as_deref().map(|template| output::expand(template, pid));
+    cli.summary_file.as_deref().map(|template| output::expand(template, pid))
+}
+
+fn deliver(cli: &Cli, hub: &Hub, summary: &Summary) -> Result<()> {
+    let file = summary_path(cli, hub);
     if cli.headless && cli.summary.is_none() && file.is_none() {
         summary.warnings.iter().for_each(|warning| say(warning));
     } else {
@@ -135,14 +139,15 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
         hub.recording_failed = true;
     }
 
-    let mut ending = Ok(screen::Ending::Quit);
+    let (mut ending, mut of_window) = (Ok(screen::Ending::Quit), None);
     if cli.shows_screen() {
         ending = screen::run(&mut hub, Title::Live(command)).await;
     } else {
+        of_window = conclude_after_window(cli, &mut hub).await;
         hub.run_until(FOREVER, |hub| !hub.program_is_running()).await;
     }
     drain(&mut hub).await;
-    let summary = conclude(&mut hub);
+    let summary = of_window.unwrap_or_else(|| conclude(&mut hub));
     let status = hub.program.as_ref().and_then(|program| program.status);
     if let Some(spool) = hub.program.as_mut().and_then(|program| program.spool.as_mut())
         && (spool.print().is_err() || status.is_none())
@@ -159,6 +164,19 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     Ok(status.filter(|&status| status != 0).unwrap_or(own_status))
 }
 
+/// A program may run for days after the window, so the files are finished as soon as the window's kernels are.
+async fn conclude_after_window(cli: &Cli, hub: &mut Hub) -> Option<Summary> {
+    let end = hub.session.window?.end;
+    let is_over = |hub: &Hub| hub.has_links() && hub.all_report(|process| process.complete_until() >= end);
+    hub.run_until(FOREVER, |hub| !hub.program_is_running() || is_over(hub)).await;
+    let summary = hub.program_is_running().then(|| conclude(hub))?;
+    if let Some(path) = summary_path(cli, hub) {
+        // A failure is reported when the report is delivered, at the end.
+        _ = Report::new(&summary, cli.summary.unwrap_or_default()).map(|report| report.save(&path));
+    }
+    Some(summary)
+}
+
 /// `last_run_in` is where to look for a report if nothing is running.
 async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> Result<u8> {
     let started = now_ns() + if cli.window(0).is_some() { WINDOW_LEAD_NS } else { 0 };
@@ -169,7 +187,7 @@ async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> 
     match (hub.scan().map(Target::silence), last_run_in) {
         (None, _) => {}
         (Some(Silence::ForNow(_)), _) if cli.shows_screen() => {}
-        (Some(_), Some(socket_dir)) if is_snapshot => return report_last_run(cli, socket_dir),
+        (Some(_), Some(socket_dir)) if is_snapshot => return report_last_run(cli, &hub, socket_dir),
         (Some(Silence::ForNow(reason) | Silence::ForGood(reason)), _) => bail!(reason),
     }
     start_recording(cli, &mut hub, std::process::id(), started)?;
@@ -219,14 +237,12 @@ async fn follow(hub: &mut Hub) -> Result<()> {
     Ok(())
 }
 
-fn report_last_run(cli: &Cli, socket_dir: &Path) -> Result<u8> {
+fn report_last_run(cli: &Cli, hub: &Hub, socket_dir: &Path) -> Result<u8> {
     let report = Report::of_last_run(socket_dir, cli.summary.unwrap_or_default());
     let report = report.with_context(|| {
         format!("no probe is running, and there is no earlier run to report. {HOW_TO_START}")
     })?;
     say("no probe is running, so this is the last run");
-    report.deliver(
-        cli.summary_file.as_deref().map(|template| output::expand(template, std::process::id())).as_deref(),
-    )?;
+    report.deliver(summary_path(cli, hub).as_deref())?;
     Ok(0)
 }

@@ -155,3 +155,19 @@ fn a_recording_overwrites_nothing_and_a_full_disk_spares_the_program() {
     finished.failed_with(2, "No space left on device");
     assert_kernels_match(&summary, &scene.device_log());
 }
+
+#[test]
+fn the_files_of_a_window_are_finished_while_the_program_runs_on() {
+    let scene = Scene::any();
+    let options =
+        ["--duration", "2s", "--record", "r.rocmtop", "--summary", "json", "--summary-file", "s.json"];
+    let mut run = scene
+        .start(&[&["rocmtop"][..], &options, &["--", &scene.program("workloads"), "on-demand"]].concat());
+    let early: serde_json::Value = rocmtop_e2e::wait_until("the report", || {
+        serde_json::from_slice(&fs::read(scene.path("s.json")).ok()?).ok()
+    });
+    assert_eq!((&early["duration_ns"], &early["complete"]), (&json!(2_000_000_000), &json!(true)));
+    assert_eq!(scene.run(&["rocmtop", "--summary", "json", "r.rocmtop"]).json(), early);
+    run.say("5");
+    assert!(run.finish().succeeded().stdout.ends_with("launched 5\nfinished\n"));
+}
