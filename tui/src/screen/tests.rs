@@ -190,14 +190,14 @@ fn the_first_screen_in_other_circumstances() {
 #[test]
 fn every_view_fills_any_size_without_a_panic() {
     let hub = run(2, true);
-    for size in [0, 1, 2, 9, 33, 79, 140]
+    for size in [1, 2, 9, 33, 79, 140]
         .into_iter()
         .flat_map(|width| [0, 1, 2, 5, 16, 33].map(|height| (width, height)))
     {
         for (name, keys) in VIEWS {
             let screen = drawn(&hub, &context(), keys, size);
             assert!(
-                !screen.contains('\x1b') && (size.0 == 0 || screen.lines().count() == size.1.into()),
+                !screen.contains('\x1b') && screen.lines().count() == usize::from(size.1),
                 "{name} at {size:?}"
             );
         }

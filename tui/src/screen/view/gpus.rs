@@ -41,9 +41,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
         let [text, history] = Layout::horizontal([Length(label_width), Fill(1)]).areas(area);
         let name =
             if several_hosts { Some(&gpu.host) } else { gpu.name.as_ref().or(gpu.architecture.as_ref()) };
+        let brands = ["AMD ", "Instinct ", "Radeon "];
+        let name = brands.into_iter().fold(name.map_or("", String::as_str), str::trim_start_matches);
         let headline = Line::from(vec![
             format!("GPU{:<2}", gpu.index).bold(),
-            Span::raw(format!("{:<14}", format::fit(name.map_or("", String::as_str), 14))),
+            Span::raw(format!("{:<14}", format::fit(name, 14))),
             format!("{:>6}", or_unknown(gpu.busy_percent, format::percent)).bold(),
             Span::raw(" busy"),
         ]);

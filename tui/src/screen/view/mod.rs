@@ -75,8 +75,10 @@ fn around_kernels(
         SIDE_PANELS_HEIGHT + 2 * u16::from(is_roomy)
     };
     let spare = area.height.saturating_sub(sides + KERNELS_AT_LEAST);
-    let unused_by_kernels =
-        area.height.saturating_sub(sides).saturating_sub(kernels.clamp(8, 1000) as u16 + 2);
+    let unused_by_kernels = area
+        .height
+        .saturating_sub(sides)
+        .saturating_sub(kernels.clamp(if is_roomy { 8 } else { 4 }, 1000) as u16 + 1 + u16::from(is_roomy));
     let output = match &context.output {
         Some(_) if spare >= 2 => (spare / 3).max(2).max(unused_by_kernels),
         _ => 0,
