@@ -45,6 +45,8 @@ pub struct Hub {
     pub session: Session,
     /// Kept only for the screen.
     pub live: Option<Live>,
+    /// Whether everything is in the past, even processes that the files leave running.
+    pub is_from_files: bool,
     pub program: Option<Program>,
     pub targets: Vec<Target>,
     pub recording: Option<Recording>,
@@ -65,6 +67,7 @@ impl Hub {
         Self {
             session: Session::new(window),
             live,
+            is_from_files: false,
             program: None,
             targets: Vec::new(),
             recording: None,

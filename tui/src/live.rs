@@ -195,11 +195,17 @@ impl Live {
         Some(self.joined(Some(self.since_reset.as_ref()?)).into_scope(session))
     }
 
-    /// The latest value of a counter on a GPU, summed over the processes that still run.
-    pub fn counter(session: &Session, gpu: GpuIndex, name: &str) -> Option<f64> {
-        let tallies =
-            named_counters(session, session.live_processes().map(|process| &process.tallies), gpu, name);
-        tallies.map(|tally| tally.last).reduce(|sum, value| sum + value)
+    /// One figure of a counter on a GPU, summed over `processes`.
+    pub fn summed<'a>(
+        processes: impl Iterator<Item = &'a Process>,
+        session: &'a Session,
+        gpu: GpuIndex,
+        name: &'a str,
+        figure: fn(&CounterTally) -> f64,
+    ) -> Option<f64> {
+        named_counters(session, processes.map(|process| &process.tallies), gpu, name)
+            .map(figure)
+            .reduce(|sum, value| sum + value)
     }
 
     /// A rate over the last second or so, summed over processes. One sample of it jumps about too much to read.

@@ -19,7 +19,7 @@ pub enum Title {
     Demo,
 }
 
-/// A GPU's counters at the latest sample. Unknown once its processes have ended.
+/// A GPU's counters: the latest, or once every process has ended, the peaks of the first two and the means of the rates.
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
     pub memory_bytes: Option<f64>,
@@ -37,6 +37,7 @@ pub struct Figures {
     /// These two follow `summary.gpus`.
     pub histories: Vec<Vec<Bin>>,
     pub counters: Vec<Counters>,
+    pub counters_are_past: bool,
     /// Lost in the whole run, whatever the span.
     pub lost_events: u64,
 }
@@ -55,11 +56,28 @@ impl Figures {
             let history = live.history.get(&id)?;
             Some(if is_whole { history.whole.clone() } else { history.recent.iter().copied().collect() })
         };
+        let is_over = hub.is_from_files || session.live_processes().next().is_none();
+        let level = |id: u32, name: &str| {
+            if is_over {
+                Live::summed(session.processes.iter(), session, id, name, |tally| tally.max)
+            } else {
+                Live::summed(session.live_processes(), session, id, name, |tally| tally.last)
+            }
+        };
+        let rate = |id: u32, name: &str| {
+            if is_over {
+                Live::summed(session.processes.iter(), session, id, name, |tally| {
+                    tally.sum / tally.samples as f64
+                })
+            } else {
+                live.recent_mean(session, id, name)
+            }
+        };
         let counters = |id: u32| Counters {
-            memory_bytes: Live::counter(session, id, "memory_held"),
-            in_flight: Live::counter(session, id, "kernels_in_flight"),
-            launches_per_second: live.recent_mean(session, id, "launch_rate"),
-            copied_per_second: live.recent_mean(session, id, "copy_bandwidth"),
+            memory_bytes: level(id, "memory_held"),
+            in_flight: level(id, "kernels_in_flight"),
+            launches_per_second: rate(id, "launch_rate"),
+            copied_per_second: rate(id, "copy_bandwidth"),
         };
         Self {
             histories: summary.gpus.iter().map(|gpu| history(gpu.id).unwrap_or_default()).collect(),
@@ -68,6 +86,7 @@ impl Figures {
                 .processes
                 .iter()
                 .fold(0, |sum, process| process.tallies.lost.saturating_add(sum)),
+            counters_are_past: is_over,
             summary,
             label,
             is_whole,
@@ -97,7 +116,7 @@ impl Context {
     pub fn refresh(&mut self, hub: &Hub, title: &Title) {
         let (live, known) = (hub.session.live_processes().count(), hub.session.processes.len());
         self.program_is_running = hub.program_is_running();
-        self.is_over = matches!(title, Title::Recording(_))
+        self.is_over = hub.is_from_files
             || (live == 0 && !self.program_is_running && (known > 0 || hub.program.is_some()));
         self.can_record = matches!(title, Title::Live(_)) && !self.is_over;
         let (Title::Live(name) | Title::Recording(name)) = title else {

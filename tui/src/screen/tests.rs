@@ -179,6 +179,11 @@ fn the_first_screen_in_other_circumstances() {
     insta::assert_snapshot!("eight_gpus", drawn(&run(8, false), &context(), "", (80, 24)));
     let recording = Context { recording: Some(("rocmtop-node7.rocmtop".into(), 123_456)), ..context() };
     insta::assert_snapshot!("stuck_and_recording", drawn(&run(1, true), &recording, "", (80, 24)));
+    let mut file = run(1, false);
+    file.is_from_files = true;
+    let browsing =
+        Context { title: "run.rocmtop".into(), status: "file".into(), is_over: true, ..Context::default() };
+    insta::assert_snapshot!("file", drawn(&file, &browsing, "w", (80, 24)));
     let waiting = Context {
         status: "waiting".into(),
         silence: Some("no GPU runtime is loaded yet".into()),

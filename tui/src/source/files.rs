@@ -81,6 +81,7 @@ impl Recordings {
     }
 
     pub fn load(self, hub: &mut Hub) {
+        hub.is_from_files = true;
         self.inputs().for_each(|input| hub.accept(input));
     }
 

@@ -37,7 +37,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
     let several_hosts = gpus.iter().any(|gpu| gpu.host != gpus[0].host);
     for (place, gpu) in gpus.iter().enumerate().take(shown) {
         let area = Rect { y: area.y + place as u16 * each, height: each, ..area };
-        let label_width = if each == 3 { 62 } else { 31 };
+        let label_width = if each == 3 { 74 } else { 31 };
         let [text, history] = Layout::horizontal([Length(label_width), Fill(1)]).areas(area);
         let name =
             if several_hosts { Some(&gpu.host) } else { gpu.name.as_ref().or(gpu.architecture.as_ref()) };
@@ -52,12 +52,16 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
         draw_lines(
             frame,
             text,
-            [headline, counters_line(&figures.counters[place..=place]), details_line(gpu)],
+            [
+                headline,
+                counters_line(&figures.counters[place..=place], figures.counters_are_past),
+                details_line(gpu),
+            ],
         );
         draw_history(frame, history, &figures.histories[place], figures.is_whole);
     }
     if each == 1 && area.height > 0 {
-        let mut line = counters_line(&figures.counters);
+        let mut line = counters_line(&figures.counters, figures.counters_are_past);
         if shown < gpus.len() {
             line.push_span(format!("+{} GPUs", gpus.len() - shown).bold());
         }
@@ -72,13 +76,19 @@ fn labelled<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Line<'sta
 }
 
 /// The sum over these GPUs.
-fn counters_line(counters: &[Counters]) -> Line<'static> {
+fn counters_line(counters: &[Counters], are_past: bool) -> Line<'static> {
     let sum = |pick: fn(&Counters) -> Option<f64>| {
         counters.iter().filter_map(pick).reduce(|sum, value| sum + value)
     };
     labelled([
-        ("memory", or_unknown(sum(|each| each.memory_bytes), format::bytes)),
-        ("in flight", or_unknown(sum(|each| each.in_flight), format::count)),
+        (
+            if are_past { "peak memory" } else { "memory" },
+            or_unknown(sum(|each| each.memory_bytes), format::bytes),
+        ),
+        (
+            if are_past { "peak in flight" } else { "in flight" },
+            or_unknown(sum(|each| each.in_flight), format::count),
+        ),
         (
             "launches",
             or_unknown(sum(|each| each.launches_per_second), |rate| {

@@ -83,9 +83,8 @@ fn around_kernels(
         Some(_) if spare >= 2 => (spare / 3).max(2).max(unused_by_kernels),
         _ => 0,
     };
-    let main =
-        if output == 0 && is_roomy { Length(area.height - sides - unused_by_kernels) } else { Fill(1) };
-    let [main, sides, output] = Layout::vertical([main, Length(sides), Length(output)]).areas(area);
+    let sides = if context.output.is_none() && sides > 0 { sides + unused_by_kernels } else { sides };
+    let [main, sides, output] = Layout::vertical([Fill(1), Length(sides), Length(output)]).areas(area);
     panels::output(frame, output, context, 0, "");
 
     let (summary, side_table) = (&figures.summary, |frame: &mut Frame<'_>, area: Rect, view: View| {
