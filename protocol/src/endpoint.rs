@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use crate::settings;
+use crate::{ffi, settings};
 
 /// The longest path that fits `sockaddr_un`.
 const MAX_SOCKET_PATH: usize = 107;
@@ -95,9 +95,5 @@ fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) ->
 
 /// Whether the other end belongs to this user or to root.
 pub fn peer_is_trusted(socket: impl AsFd) -> bool {
-    peer_uid(socket).is_some_and(|uid| uid == 0 || uid == own_uid())
-}
-
-fn peer_uid(socket: impl AsFd) -> Option<u32> {
-    Some(rustix::net::sockopt::socket_peercred(socket).ok()?.uid.as_raw())
+    ffi::peer_uid(socket.as_fd()).is_some_and(|uid| uid == 0 || uid == own_uid())
 }

@@ -8,6 +8,8 @@
 mod aggregator;
 pub mod endpoint;
 mod event;
+#[allow(unsafe_code)]
+mod ffi;
 mod interval;
 mod message;
 mod occupancy;

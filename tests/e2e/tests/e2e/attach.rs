@@ -158,3 +158,34 @@ fn env_injects_the_probe_from_a_shell_or_a_directory() {
     );
     assert!(scene.run(&["rocmtop", "env"]).stdout.contains(".so theirs.so'"));
 }
+
+#[test]
+fn as_the_first_process_of_a_pid_namespace_watched_from_outside() {
+    let scene = Scene::any();
+    let namespace = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"];
+    let script = format!("(true &); exec {} on-demand", scene.program("workloads"));
+    let mut run = scene.start(
+        &[
+            &namespace[..],
+            &[Scene::rocmtop_path().to_str().unwrap(), "--headless", "--", "sh", "-c", &script],
+        ]
+        .concat(),
+    );
+    run.wait_for("ready");
+    let summary = totals_with(&scene, &["--attach", &run.pid()], 1);
+    assert_exact(&summary, &scene.device_log());
+    assert!(number(&summary["processes"][0]["pid"]) < 10, "{}", summary["processes"]);
+
+    let children = |pid: &str| {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        threads
+            .map(|thread| std::fs::read_to_string(thread.unwrap().path().join("children")).unwrap())
+            .collect::<String>()
+    };
+    let first = children(&run.pid());
+    wait_until("the orphan to be reaped", || {
+        (children(first.trim()).split_whitespace().count() == 1).then_some(())
+    });
+    kill(first.trim(), Signal::TERM);
+    assert_eq!(run.finish().status, 143);
+}
