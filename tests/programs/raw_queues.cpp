@@ -45,11 +45,12 @@ static void own_signals(long) {
         HSA(hsa_amd_profiling_get_dispatch_time(gpu, signal, &time));
         EXPECT(time.end - time.start == 1000u * (1 + i % 17));
         total += time.end - time.start;
-        switch (i % 5) {
+        switch (i % 6) {
         case 0: hsa_signal_store_relaxed(signal, 1); break;
         case 1: hsa_signal_add_screlease(signal, 1); break;
         case 2: hsa_signal_exchange_relaxed(signal, 5); break;
         case 3: break;  // used again as it is
+        case 4: hsa_signal_cas_relaxed(signal, before - 1, 9); break;  // a write that the probe does not hook
         default: HSA(hsa_signal_destroy(signal)); signal = new_signal(1);
         }
     }
@@ -71,6 +72,24 @@ static void shared_signal(long) {
     hsa_signal_store_relaxed(signal, 1);
     queue.submit(after.packet(20, signal));
     wait_below(signal, 1);
+    HSA(hsa_signal_destroy(signal));
+}
+
+// Threads with a queue each count one signal up and down. Whatever cannot be timed must be counted as lost.
+static void contended_signal(long) {
+    Kernel kernel(gpu, "first");
+    hsa_signal_t signal = new_signal(0);
+    std::thread threads[3];
+    for (auto &thread : threads)
+        thread = std::thread([&] {
+            Queue queue(gpu);
+            for (int i = 0; i < 5000; i++) {
+                hsa_signal_add_relaxed(signal, 1);
+                queue.submit(kernel.packet(2, signal));
+            }
+            queue.finish();
+        });
+    for (auto &thread : threads) thread.join();
     HSA(hsa_signal_destroy(signal));
 }
 
@@ -135,7 +154,7 @@ int main(int argc, char **argv) {
     run_mode(argc, argv, {
         {"long-batches", long_batches}, {"hoarding", hoarding}, {"own-signals", own_signals},
         {"shared-signal", shared_signal}, {"vendor-packets", vendor_packets}, {"reloading", reloading},
-        {"restarting", restarting},
+        {"restarting", restarting}, {"contended-signal", contended_signal},
     });
     HSA(hsa_shut_down());
 }

@@ -22,11 +22,11 @@ pub fn driver_problem() -> Option<String> {
     let error = OpenOptions::new().read(true).write(true).open("/dev/kfd").err()?;
     let remedy = match error.kind() {
         ErrorKind::NotFound => {
-            "load the amdgpu driver, or give the container --device /dev/kfd --device /dev/dri"
+            "it is missing; load the amdgpu driver, or give the container --device /dev/kfd --device /dev/dri"
         }
-        _ => "join the group that owns it, usually `render`, and log in again",
+        _ => "it cannot be opened; join the group that owns it, usually `render`, and log in again",
     };
-    Some(format!("no access to /dev/kfd ({}): {remedy}", error.kind()))
+    Some(format!("no access to /dev/kfd: {remedy}"))
 }
 
 /// Why the probe will not get into the GPU's user when this command runs, if it will not.
@@ -71,7 +71,10 @@ fn executable_obstacle(path: &Path) -> Option<String> {
         ));
     }
     is_static(path)?.then(|| {
-        format!("{name} is statically linked, so the probe cannot be loaded into it, only into what it starts. Link it dynamically")
+        format!(
+            "{name} is statically linked, so the probe cannot be loaded into it, only into what it \
+                 starts. Link it dynamically"
+        )
     })
 }
 

@@ -61,23 +61,24 @@ pub fn runtime_retained() {
     REFERENCES.fetch_add(1, Relaxed);
 }
 
-pub fn runtime_released() {
-    if REFERENCES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1) {
-        runtime_ending();
+/// Call before the runtime hears of it: ROCr 7.2 refuses every call by the time that it unloads its tools.
+/// True if this was the last reference.
+pub fn runtime_released() -> bool {
+    let is_last = REFERENCES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1);
+    if let Some(backend) = backend().filter(|_| is_last) {
+        backend.stop_timing();
+        // The count is too low if a thread entered `hsa_init` before we hooked it, and then the device goes on.
+        if worker::detach() {
+            backend.destroy_signals();
+        }
     }
+    is_last
 }
 
 pub fn runtime_unloading() {
     if REFERENCES.swap(0, AcqRel) > 0 {
-        runtime_ending();
-    }
-}
-
-fn runtime_ending() {
-    let Some(backend) = backend() else { return };
-    if worker::detach() {
-        backend.stop_timing();
-        backend.destroy_signals();
+        backend().inspect(|backend| backend.stop_timing());
+        worker::detach();
     }
 }
 

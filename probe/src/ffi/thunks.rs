@@ -61,7 +61,8 @@ unsafe extern "C-unwind" fn timed(
 ) -> Returned {
     let id = number.to_bits() as usize;
     let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
-    let stream = stream_word.checked_sub(6).map_or_else(|| Some([a, b, c, d, e, f][stream_word]), |at| stack.0.get(at).copied());
+    let registers = [a, b, c, d, e, f];
+    let stream = registers.get(stream_word).or_else(|| stack.0.get(stream_word - registers.len())).copied();
     let call = thread::enter_call(stream);
     // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
     let returned = unsafe {

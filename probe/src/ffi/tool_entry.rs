@@ -15,8 +15,13 @@ use super::{lifecycle, shielded_slow};
 #[unsafe(no_mangle)]
 static HSA_AMD_TOOL_PRIORITY: u32 = 0;
 
-/// An address in the runtime's library.
+/// An address in the runtime's library, from its `OnLoad` to its `OnUnload`.
 static RUNTIME: AtomicUsize = AtomicUsize::new(0);
+
+/// Never true where the runtime has skipped its tools in favour of the SDK.
+pub fn is_loaded() -> bool {
+    RUNTIME.load(Relaxed) != 0
+}
 
 /// Defines `$name` to jump to the function that `$choose(return address, first argument)` returns.
 macro_rules! entry_point {
@@ -78,5 +83,6 @@ unsafe extern "C" fn on_load(table: *const Root) -> bool {
 }
 
 extern "C" fn on_unload() {
+    RUNTIME.store(0, Relaxed);
     shielded_slow(lifecycle::runtime_unloading);
 }

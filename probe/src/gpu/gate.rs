@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::packet::Packet;
+use super::queue::QueueState;
 use crate::ffi::hsa::{Hsa, Queue};
+use crate::registry;
 
 pub const MAX_PENDING: u64 = 256;
 
@@ -47,6 +49,12 @@ pub struct Gate {
 }
 
 impl Gate {
+    pub fn reset(&self) {
+        self.stuck_at.store(0, Relaxed);
+    }
+}
+
+impl QueueState {
     /// Reserves `count` slots with `swap`, the runtime's compare-and-swap, and returns the first.
     #[inline]
     pub fn reserve(&self, hsa: &Hsa, queue: Queue, count: u64, swap: impl Fn(u64, u64) -> u64) -> u64 {
@@ -118,7 +126,9 @@ impl Gate {
         wraps: bool,
         waiting_for: &mut Option<(u64, Instant)>,
     ) -> bool {
-        if Packet::is_valid_header(queue.header_at(read)) {
+        if Packet::is_valid_header(queue.header_at(read))
+            || (wraps && self.is_reserved_by_another_thread(read))
+        {
             return false;
         }
         let stuck = (read + 1) << 1 | u64::from(wraps);
@@ -127,13 +137,15 @@ impl Gate {
         }
         let patience = Duration::from_millis(if wraps { 2000 } else { 100 });
         if waiting_for.is_some_and(|(_, since)| since.elapsed() > patience) {
-            self.stuck_at.store(stuck, Relaxed);
+            self.gate.stuck_at.store(stuck, Relaxed);
+            if wraps {
+                registry::note(
+                    "the program holds over 256 unwritten packets across a ring's end, \
+                     which can crash ROCm 7.2 under any tool",
+                );
+            }
         }
-        self.stuck_at.load(Relaxed) == stuck
-    }
-
-    pub fn reset(&self) {
-        self.stuck_at.store(0, Relaxed);
+        self.gate.stuck_at.load(Relaxed) == stuck
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Unfinished {
     pub record: Record,
     /// It cannot have started before this.
     pub not_before: u64,
+    /// See [`Backend::collect`].
+    last_seen: u64,
 }
 
 #[derive(Default)]
@@ -45,11 +47,8 @@ impl Lane {
         // A signal fires a little after its end timestamp, and the next packet may start in between.
         let floor_after_predecessors = if self.unfinished.is_empty() { self.floor } else { 0 };
         let mut unfinished = std::mem::take(&mut self.unfinished);
-        unfinished.retain(|work| {
-            backend
-                .pool
-                .slot(work.id)
-                .is_some_and(|slot| !self.try_retire(backend, work.id, slot, &work.record, finish))
+        unfinished.retain_mut(|work| {
+            backend.pool.slot(work.id).is_some_and(|slot| !self.try_retire(backend, slot, work, finish))
         });
         self.unfinished = unfinished;
 
@@ -65,8 +64,9 @@ impl Lane {
             self.cursor.advance();
             let not_before =
                 if record.waits { floor_after_predecessors.max(self.last_end) } else { self.floor };
-            if !self.try_retire(backend, id, slot, &record, finish) {
-                self.unfinished.push(Unfinished { id, record, not_before });
+            let mut work = Unfinished { id, record, not_before, last_seen: 0 };
+            if !self.try_retire(backend, slot, &mut work, finish) {
+                self.unfinished.push(work);
             }
         }
         self.floor = now;
@@ -85,12 +85,12 @@ impl Lane {
     fn try_retire(
         &mut self,
         backend: &Backend,
-        id: SlotId,
         slot: &Slot,
-        record: &Record,
+        Unfinished { id, record, last_seen, .. }: &mut Unfinished,
         finish: &mut impl FnMut(&Record, u64, u64) -> Option<u64>,
     ) -> bool {
-        let outcome = if record.borrowed { backend.collect(&slot.loan) } else { collect_own(slot) };
+        let outcome =
+            if record.borrowed { backend.collect(&slot.loan, last_seen) } else { collect_own(slot) };
         match outcome {
             None => return false,
             Some(Outcome::Timed { start, end }) => match finish(record, start, end) {
@@ -100,7 +100,7 @@ impl Lane {
             Some(Outcome::Untimed(loss)) => loss.count(),
             Some(Outcome::Cancelled) => {}
         }
-        self.release(backend, id, record);
+        self.release(backend, *id, record);
         true
     }
 

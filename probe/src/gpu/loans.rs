@@ -4,7 +4,7 @@
 //! program's thread just before it resets, reuses or destroys the signal. Each reads first and then closes
 //! the loan by compare-and-swap, so the winner's reading is from before any reset and neither ever waits.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -43,6 +43,8 @@ const SHARED: u64 = 4;
 const CANCELLED: u64 = 5;
 const NO_ROOM: u64 = 6;
 const TAG_BITS: u64 = 63;
+/// In place of `fired_at` while the program writes the signal. No value is at or below it in practice.
+const BEING_WRITTEN: i64 = i64::MIN;
 
 #[derive(Default)]
 pub struct Loan {
@@ -124,23 +126,39 @@ fn unpack(entry: u64) -> (u64, SlotId) {
 }
 
 impl Backend {
+    /// One at most, except for a moment when two threads borrow a signal at once.
     #[inline]
-    fn open_loan(&self, signal: Signal) -> Option<(&Loan, u64)> {
+    fn open_loans(&self, signal: Signal) -> impl Iterator<Item = (&Loan, u64)> {
         let entries =
-            self.loans.probe(signal).map(|entry| entry.load(Acquire)).take_while(|&entry| entry != 0);
-        entries.map(unpack).filter(|&(handle, _)| handle == signal.handle()).find_map(|(_, id)| {
-            let loan = &self.pool.slot(id)?.loan;
-            Some((loan, loan.open_on(signal)?))
-        })
+            self.loans.probe(signal).map(|entry| entry.load(SeqCst)).take_while(|&entry| entry != 0);
+        entries.map(unpack).filter(move |&(handle, _)| handle == signal.handle()).filter_map(
+            move |(_, id)| {
+                let loan = &self.pool.slot(id)?.loan;
+                Some((loan, loan.open_on(signal)?))
+            },
+        )
+    }
+
+    fn give_up_on(&self, signal: Signal, loss: Loss) {
+        self.open_loans(signal).for_each(|(loan, state)| loan.close(state, Outcome::Untimed(loss)));
     }
 
     /// What the signal says now; `None` while the work is in flight.
-    fn observe(&self, loan: &Loan, state: u64, signal: Signal) -> Option<Outcome> {
+    ///
+    /// The program may raise a fired signal by means that we do not hook. So fresh timestamps count on their own,
+    /// if `is_final` vouches that the device has finished writing them.
+    fn observe(
+        &self,
+        loan: &Loan,
+        state: u64,
+        signal: Signal,
+        is_final: impl FnOnce(u64) -> bool,
+    ) -> Option<Outcome> {
         let fired = signal.value() <= loan.fired_at.load(SeqCst);
         let timestamps = match state & TAG_BITS {
-            // Fresh timestamps count even if the value has been raised again by means that we do not hook.
             tag if tag == StampedBy::Packet as u64 => {
-                Some(signal.timestamps()).filter(|&(_, end)| end != 0 && end != loan.end.load(Relaxed))
+                let is_fresh = |&(_, end): &(u64, u64)| end != 0 && end != loan.end.load(Relaxed);
+                Some(signal.timestamps()).filter(is_fresh).filter(|&(_, end)| fired || is_final(end))
             }
             tag if tag == StampedBy::Copy as u64 => fired.then(|| self.hsa.copy_time(signal)).flatten(),
             _ => return fired.then_some(Outcome::Untimed(Loss::SharedSignal)),
@@ -154,8 +172,9 @@ impl Backend {
     /// Closes the signal's loan if its work has finished, and otherwise returns it.
     #[inline]
     fn settle(&self, signal: Signal) -> Option<(&Loan, u64)> {
-        let (loan, state) = self.open_loan(signal)?;
-        let Some(outcome) = self.observe(loan, state, signal) else { return Some((loan, state)) };
+        let (loan, state) = self.open_loans(signal).next()?;
+        // A program that touches its signal has seen it fire, or does not care what the device writes there.
+        let Some(outcome) = self.observe(loan, state, signal, |_| true) else { return Some((loan, state)) };
         loan.close(state, outcome);
         None
     }
@@ -183,8 +202,12 @@ impl Backend {
                 || self.pool.slot(id).is_none_or(|slot| slot.loan.state.load(SeqCst) & !TAG_BITS != handle)
         };
         let claim = |entry: u64| (entry == ours || is_stale(entry)).then_some(ours);
-        if !self.loans.probe(signal).any(|entry| entry.fetch_update(AcqRel, Acquire, claim).is_ok()) {
+        if !self.loans.probe(signal).any(|entry| entry.fetch_update(SeqCst, SeqCst, claim).is_ok()) {
             loan.close(state, Outcome::Untimed(Loss::DeviceBacklog));
+        }
+        // Another thread is borrowing or writing the signal at this moment, so nothing read from it is certain.
+        if fired_at == BEING_WRITTEN || self.open_loans(signal).any(|(other, _)| !std::ptr::eq(other, loan)) {
+            self.give_up_on(signal, Loss::SharedSignal);
         }
     }
 
@@ -199,7 +222,11 @@ impl Backend {
         let Some((loan, state)) = self.settle(signal) else { return write() };
         // The work is still in flight, so the value that means "fired" moves with the write.
         let old = signal.value();
-        let still_to_fire = old.saturating_sub(loan.fired_at.swap(i64::MIN, SeqCst));
+        let fired_at = loan.fired_at.swap(BEING_WRITTEN, SeqCst);
+        if fired_at == BEING_WRITTEN {
+            self.give_up_on(signal, Loss::SharedSignal);
+        }
+        let still_to_fire = old.saturating_sub(fired_at);
         let result = write();
         if loan.open_on(signal) == Some(state) {
             loan.fired_at.store(new_value(old).saturating_sub(still_to_fire.max(0)), SeqCst);
@@ -209,9 +236,8 @@ impl Backend {
 
     /// Whether the caller may destroy the signal now. If not, the probe's thread is reading it and will.
     pub fn release_for_destruction(&self, signal: Signal) -> bool {
-        if let Some((loan, state)) = self.settle(signal) {
-            loan.close(state, Outcome::Untimed(Loss::BadTimestamps));
-        }
+        self.settle(signal);
+        self.give_up_on(signal, Loss::BadTimestamps);
         self.loans.being_read.load(SeqCst) != signal.handle()
             || self.loans.left_to_destroy.0.send(signal).is_err()
     }
@@ -220,12 +246,16 @@ impl Backend {
         self.loans.left_to_destroy.1.try_iter().for_each(|signal| self.hsa.destroy_signal(signal));
     }
 
-    /// The probe's thread asks how a loan went; `None` while its work is in flight.
-    pub(super) fn collect(&self, loan: &Loan) -> Option<Outcome> {
+    /// The probe's thread asks how a loan went; `None` while its work is in flight. `last_seen` carries the end
+    /// timestamp from one pass to the next.
+    pub(super) fn collect(&self, loan: &Loan, last_seen: &mut u64) -> Option<Outcome> {
         let state = loan.state.load(SeqCst);
         if let Some(signal) = Signal::lent(state & !TAG_BITS) {
             self.loans.being_read.store(signal.handle(), SeqCst);
-            if let Some(outcome) = loan.open_on(signal).and_then(|_| self.observe(loan, state, signal)) {
+            let is_unchanged = |end: u64| std::mem::replace(last_seen, end) == end;
+            if let Some(outcome) =
+                loan.open_on(signal).and_then(|_| self.observe(loan, state, signal, is_unchanged))
+            {
                 loan.close(state, outcome);
             }
             self.loans.being_read.store(0, SeqCst);

@@ -1,7 +1,7 @@
 //! The intercepted queues, and what happens to each packet on its way to the device.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use super::Backend;
@@ -42,6 +42,8 @@ pub struct QueueState {
     /// Counts this process's queues.
     pub number: AtomicU32,
     pub kernels_submitted: AtomicU64,
+    /// Another tool gets the packets first and may insert its own, so only a batch's first index is certain.
+    pub is_rewritten: AtomicBool,
     reservations: Box<[Reservation]>,
     /// The first index of the reservation that the handler is in.
     current_reservation: AtomicU64,
@@ -51,10 +53,21 @@ pub struct QueueState {
 
 impl QueueState {
     fn new() -> Self {
-        let (ring, gate, device, number, kernels_submitted, current_reservation) = Default::default();
+        let (ring, gate, device, number, kernels_submitted, is_rewritten, current_reservation) =
+            Default::default();
         let reservations = (0..RESERVATIONS).map(|_| Reservation::default()).collect();
         let batch = Mutex::new(Vec::with_capacity(MAX_PENDING as usize));
-        Self { ring, gate, device, number, kernels_submitted, reservations, current_reservation, batch }
+        Self {
+            ring,
+            gate,
+            device,
+            number,
+            kernels_submitted,
+            is_rewritten,
+            reservations,
+            current_reservation,
+            batch,
+        }
     }
 
     /// Call before the packets are written; writing them publishes this too.
@@ -65,6 +78,13 @@ impl QueueState {
         reservation.count.store(count, Relaxed);
         reservation.origin.store(Some(thread::origin()));
         prepare_to_write(&self.reservations[(first.wrapping_add(count) % RESERVATIONS) as usize]);
+    }
+
+    pub(super) fn is_reserved_by_another_thread(&self, index: u64) -> bool {
+        let holds =
+            |each: &&Reservation| index.wrapping_sub(each.first.load(Relaxed)) < each.count.load(Relaxed);
+        let holder = self.reservations.iter().find(holds).and_then(|reservation| reservation.origin.load());
+        holder.is_some_and(|origin| origin.thread != thread::id())
     }
 
     #[inline]
@@ -105,7 +125,9 @@ impl Queues {
 
     #[inline]
     fn place_of(&self, queue: Queue) -> Option<usize> {
-        self.owners[..self.places_used()].iter().position(|owner| owner.load(Acquire) == queue.address())
+        // A null queue, which the runtime will refuse, must not match a free place.
+        let address = Some(queue.address()).filter(|&address| address > CLOSED)?;
+        self.owners[..self.places_used()].iter().position(|owner| owner.load(Acquire) == address)
     }
 
     /// `None` for a queue that we do not intercept.
@@ -122,6 +144,7 @@ impl Queues {
         let state = self.states[place].get_or_init(|| Box::new(QueueState::new()));
         state.device.store(device, Relaxed);
         state.gate.reset();
+        state.is_rewritten.store(false, Relaxed);
         state.reservations.iter().for_each(|reservation| reservation.count.store(0, Relaxed));
         let registered = register(state);
         if registered {

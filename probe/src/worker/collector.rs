@@ -101,15 +101,17 @@ impl Collector {
         });
     }
 
-    pub fn detach(&mut self) {
+    /// False if work was still in flight.
+    pub fn detach(&mut self) -> bool {
         self.run(Round::Now);
-        let Some((mut reader, _)) = self.device.take() else { return };
+        let Some((mut reader, _)) = self.device.take() else { return true };
         self.cut_short = reader.running(&self.clock, &mut self.symbol_ids);
         let unfinished: u64 =
             reader.traffic.iter().map(|gpu| gpu.kernels_submitted - gpu.kernels_retired).sum();
         if unfinished > 0 {
             registry::note_missing(format!("{unfinished} kernels had not finished when the program ended"));
         }
+        reader.is_idle()
     }
 
     pub fn finish(mut self) {

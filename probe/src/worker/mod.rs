@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::collector::{Collector, Pace};
 use crate::ffi::{self, system};
@@ -68,10 +68,11 @@ pub fn has_finished() -> bool {
     FINISHED.load(SeqCst)
 }
 
-/// The program must end even if a pass is stuck, say on a lock held by a thread that a signal interrupted.
-fn collector_in_time() -> Option<MutexGuard<'static, Option<Collector>>> {
-    let deadline = Instant::now() + Duration::from_secs(3);
-    while !FORKED.load(SeqCst) && Instant::now() < deadline {
+/// A program that exits must end even if a pass is stuck, say on a lock held by a thread that a signal
+/// interrupted. Tries are counted and not timed, since the whole process may be stopped for a while.
+fn collector_in_time(is_exiting: bool) -> Option<MutexGuard<'static, Option<Collector>>> {
+    let tries = if is_exiting { 10_000 } else { u64::MAX };
+    for _ in (0..tries).take_while(|_| !FORKED.load(SeqCst)) {
         match COLLECTOR.try_lock() {
             Ok(guard) => return Some(guard),
             Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
@@ -81,14 +82,15 @@ fn collector_in_time() -> Option<MutexGuard<'static, Option<Collector>>> {
     None
 }
 
-/// Reads what is left and lets go of the runtime. False if the probe's thread may still be using it.
+/// Reads what is left and lets go of the runtime. False if our signals may still be in use.
 pub fn detach() -> bool {
-    collector_in_time().map(|mut collector| collector.as_mut().map(Collector::detach)).is_some()
+    collector_in_time(has_finished())
+        .is_some_and(|mut collector| collector.as_mut().is_none_or(Collector::detach))
 }
 
 /// The runtime's allocator is destroyed early in `exit`.
 pub fn stop_making_signals() {
-    if let Some(collector) = collector_in_time().as_deref_mut().and_then(Option::as_mut) {
+    if let Some(collector) = collector_in_time(true).as_deref_mut().and_then(Option::as_mut) {
         collector.exiting = true;
     }
 }
@@ -96,7 +98,7 @@ pub fn stop_making_signals() {
 /// Sends the last figures.
 pub fn finish() {
     FINISHED.store(true, SeqCst);
-    if let Some(collector) = collector_in_time().and_then(|mut collector| collector.take()) {
+    if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {
         collector.finish();
     }
 }

@@ -60,8 +60,9 @@ pub fn gpu_figures(intervals: impl Iterator<Item = (u64, u64)>, window: Option<(
             *bucket = (bucket.0 + 1, bucket.1 + length);
         }
     }
-    let bucket = |index: usize| json!({"from_ns": EDGES[index], "to_ns": EDGES.get(index + 1), "count": gaps[index].0, "total_ns": gaps[index].1});
-    json!({"span_ns": changes[changes.len() - 1].0 - changes[0].0, "busy_ns": busy, "gaps": (0..8).map(bucket).collect::<Vec<_>>()})
+    let bucket = |(index, (count, total)): (usize, (u64, u64))| json!({"from_ns": EDGES[index], "to_ns": EDGES.get(index + 1), "count": count, "total_ns": total});
+    let gaps: Vec<_> = gaps.into_iter().enumerate().map(bucket).collect();
+    json!({"span_ns": changes[changes.len() - 1].0 - changes[0].0, "busy_ns": busy, "gaps": gaps})
 }
 
 pub fn reported_figures(gpu: &Value) -> Value {

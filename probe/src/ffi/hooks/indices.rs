@@ -12,7 +12,7 @@ hooks! { |backend, earlier|
         let Some(state) = backend.queues.find(queue).filter(|_| count > 0) else { return earlier(queue, count) };
         // SAFETY: the program is using the queue.
         let swap = |expected, value| unsafe { (backend.hsa.functions.swap_write_index)(queue, expected, value) };
-        let first = state.gate.reserve(&backend.hsa, queue, count, swap);
+        let first = state.reserve(&backend.hsa, queue, count, swap);
         state.note_reservation(first, count);
         first
     }
@@ -31,7 +31,7 @@ hooks! { |backend, earlier|
             return current;
         }
         let swap = |expected, value| earlier(queue, expected, value);
-        if !state.gate.admit(&backend.hsa, queue, expected, value - expected, swap) {
+        if !state.admit(&backend.hsa, queue, expected, value - expected, swap) {
             return backend.hsa.write_index(queue);
         }
         let observed = swap(expected, value);
@@ -45,6 +45,6 @@ hooks! { |backend, earlier|
         let Some(state) = backend.queues.find(queue) else { return earlier(queue, value) };
         let write = backend.hsa.write_index(queue);
         state.note_reservation(write, value.saturating_sub(write));
-        state.gate.advance(&backend.hsa, queue, write, value, |index| earlier(queue, index));
+        state.advance(&backend.hsa, queue, write, value, |index| earlier(queue, index));
     }
 }

@@ -68,7 +68,8 @@ unsafe extern "C" fn handle_packets(
             }
             return;
         }
-        let (mut batch, mut index) = (lock(&state.batch), first..);
+        let step = u64::from(!state.is_rewritten.load(Relaxed));
+        let (mut batch, mut index) = (lock(&state.batch), (0..).map(|place| first + place * step));
         batch.clear();
         batch.extend_from_slice(packets);
         batch.retain_mut(|packet| is_kept(packet, index.next().unwrap_or_default()));
@@ -95,6 +96,12 @@ fn adopt(backend: &Backend, agent: Agent, queue: Queue) -> bool {
     backend.queues.find(queue).is_some() || shielded_slow(open).flatten() == Some(true)
 }
 
+const NOT_INTERCEPTED: &str = "a queue could not be intercepted, so its kernels are not seen";
+
+fn note_unseen(reason: &str) {
+    shielded_slow(|| registry::note_missing(reason));
+}
+
 fn made_by(create: impl FnOnce(*mut Queue) -> Status) -> Result<Queue, Status> {
     let mut queue = Queue::NONE;
     match create(&raw mut queue) {
@@ -113,21 +120,20 @@ fn create_queue(
 ) -> Result<Queue, Status> {
     // SAFETY: only for queues made just now, which the program has not seen.
     let discard = |queue: Queue| unsafe { (backend.hsa.functions.destroy_queue)(queue) };
-    let say = |note: fn(&'static str), text: &'static str| _ = shielded_slow(|| note(text));
     if !backend.is_timing() || backend.devices.place_of(agent).is_none() {
         return as_asked();
     }
     // The cooperative queue is shared and counted by reference, but an intercept queue would own and delete it.
     if kind == COOPERATIVE {
         let text = "kernels launched cooperatively are not seen: their queue cannot be intercepted";
-        return as_asked().inspect(|_| say(registry::note_missing, text));
+        return as_asked().inspect(|_| note_unseen(text));
     }
     if after_a_tool {
         let queue = as_asked()?;
         if adopt(backend, agent, queue) {
             let text = "another tool intercepts the queues, closer to the GPU: if it replaces completion signals, \
                         kernel times are wrong. Let rocmtop set LD_PRELOAD and HSA_TOOLS_LIB to put the probe first";
-            say(registry::note, text);
+            shielded_slow(|| registry::note(text));
             return Ok(queue);
         }
         // That tool only watches the call.
@@ -139,9 +145,7 @@ fn create_queue(
         }
         discard(queue);
     }
-    as_asked().inspect(|_| {
-        say(registry::note_missing, "a queue could not be intercepted, so its kernels are not seen")
-    })
+    as_asked().inspect(|_| note_unseen(NOT_INTERCEPTED))
 }
 
 fn create_described(
@@ -222,12 +226,12 @@ hooks! { |backend, earlier|
     }
 
     ["hsa_amd_queue_create"] (agent: Agent, list: *mut Descriptor, count: u32) -> Status {
-        // SAFETY: every version starts with its number. Only if the first is 1 do we know where the next lies.
-        let known = !list.is_null() && count > 0 && (0..count as usize).all(|index| unsafe { (*list.add(index)).version } == 1);
-        if !known {
+        // SAFETY: every version starts with its number. Only if one is 1 do we look for the next.
+        let is_version_1 = |index: usize| unsafe { (*list.add(index)).version } == 1;
+        if list.is_null() || count == 0 || !(0..count as usize).all(is_version_1) {
             let status = earlier(agent, list, count);
             if status == SUCCESS {
-                shielded_slow(|| registry::note_missing("this ROCm describes queues in a newer way, so their kernels are not seen"));
+                note_unseen("this ROCm describes queues in a newer way, so their kernels are not seen");
             }
             return status;
         }
@@ -245,17 +249,32 @@ hooks! { |backend, earlier|
         let status = earlier(agent, size, kind, on_error, data, private, group, out);
         // SAFETY: the runtime has just written the queue.
         if status == SUCCESS && backend.is_timing() && !adopt(backend, agent, unsafe { *out }) {
-            shielded_slow(|| registry::note_missing("a queue could not be intercepted, so its kernels are not seen"));
+            note_unseen(NOT_INTERCEPTED);
+        }
+        status
+    }
+
+    ["hsa_amd_queue_intercept_register"] (queue: Queue, handler: usize, data: usize) -> Status {
+        backend.queues.find(queue).inspect(|state| state.is_rewritten.store(true, Relaxed));
+        earlier(queue, handler, data)
+    }
+
+    // The runtime makes these queues itself, and shares them as it does the cooperative one.
+    ["hsa_amd_counted_queue_acquire"]
+    (agent: Agent, kind: u32, priority: u32, on_error: usize, data: usize, flags: u64, out: usize) -> Status {
+        let status = earlier(agent, kind, priority, on_error, data, flags, out);
+        if status == SUCCESS && backend.is_timing() {
+            note_unseen("the program uses the runtime's shared queues, whose kernels are not seen");
         }
         status
     }
 
     ["hsa_queue_destroy"] (queue: Queue) -> Status {
-        if queue.address() == 0 { earlier(queue) } else { backend.queues.close(queue, || earlier(queue)) }
+        backend.queues.close(queue, || earlier(queue))
     }
 
     ["hsa_amd_profiling_set_profiler_enabled"] (queue: Queue, enable: i32) -> Status {
-        let is_ours = queue.address() != 0 && backend.queues.find(queue).is_some();
+        let is_ours = backend.queues.find(queue).is_some();
         earlier(queue, if is_ours { 1 } else { enable })
     }
 }

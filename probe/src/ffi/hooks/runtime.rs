@@ -1,7 +1,8 @@
-//! The runtime's reference count. It tells only tools that it loaded itself when it shuts down.
+//! The runtime's reference count, which tells us in time that it is about to shut down.
 
 use crate::ffi::hsa::{SUCCESS, Status};
-use crate::ffi::{lifecycle, shielded_slow};
+use crate::ffi::{lifecycle, shielded_slow, tool_entry};
+use crate::registry;
 
 hooks! { |_backend, earlier|
     ["hsa_init"] () -> Status {
@@ -13,7 +14,11 @@ hooks! { |_backend, earlier|
     }
 
     ["hsa_shut_down"] () -> Status {
-        shielded_slow(lifecycle::runtime_released);
-        earlier()
+        let was_last = shielded_slow(lifecycle::runtime_released) == Some(true);
+        let status = earlier();
+        if was_last && tool_entry::is_loaded() {
+            shielded_slow(|| registry::note_missing("the probe stopped at an hsa_shut_down that the runtime outlived"));
+        }
+        status
     }
 }

@@ -21,7 +21,10 @@ fn hip_calls_are_counted_by_default_and_hsa_calls_on_request() {
         let calls = list(&summary, "api")
             .iter()
             .map(|call| (call["name"].as_str().unwrap().into(), call["calls"].clone()));
-        let in_source = json!({"hipMalloc": 1, "hipLaunchKernel": 306, "hipMemset": 6, "hipMemcpy": 6, "hipDeviceSynchronize": 6, "hipFree": 1});
+        let in_source = json!({
+            "hipMalloc": 1, "hipLaunchKernel": 306, "hipMemset": 6, "hipMemcpy": 6, "hipDeviceSynchronize": 6,
+            "hipFree": 1,
+        });
         assert_eq!(Value::Object(calls.collect()), in_source);
 
         for (choice, expected) in [("hip,hsa", &["hip", "hsa"][..]), ("hsa", &["hsa"]), ("none", &[])] {

@@ -121,7 +121,8 @@ fn processes_that_share_a_gpu_are_united_and_masks_change_no_index() {
     on_each_runtime(|mut scene| {
         let program = scene.program("workloads");
         let script = format!(
-            "RANK=0 ROCR_VISIBLE_DEVICES=2 {program} threads & RANK=1 ROCR_VISIBLE_DEVICES=3,2 HIP_VISIBLE_DEVICES=1 {program} threads; wait"
+            "RANK=0 ROCR_VISIBLE_DEVICES=2 {program} threads & \
+             RANK=1 ROCR_VISIBLE_DEVICES=3,2 HIP_VISIBLE_DEVICES=1 {program} threads; wait"
         );
         let summary = scene.set("VGPU_COUNT", "4").profile(&["sh", "-c", &script]);
         assert_exact(&summary, &scene.device_log());

@@ -56,6 +56,16 @@ fn kernels_that_share_a_signal_are_counted_as_lost_and_never_mistimed() {
 }
 
 #[test]
+fn a_signal_that_threads_fight_over_leaves_no_kernel_unaccounted_for() {
+    on_each_runtime(|mut scene| {
+        let (summary, _) = raw(&mut scene, &["contended-signal"]);
+        let timed: u64 = list(&summary, "kernels").iter().map(|kernel| number(&kernel["calls"])).sum();
+        assert_eq!(timed + number(&summary["lost_events"]), 15_000, "{summary}");
+        assert_eq!(summary["gpus"][0]["barrier_calls"], 3);
+    });
+}
+
+#[test]
 fn vendor_dispatches_are_decoded_and_unknown_packets_counted_and_passed_on() {
     on_each_runtime(|mut scene| {
         let (summary, _) = raw(&mut scene, &["vendor-packets"]);
