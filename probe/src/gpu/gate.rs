@@ -29,10 +29,12 @@ enum Verdict {
 
 fn judge(read: u64, write: u64, count: u64, size: u64) -> Verdict {
     let end = write.saturating_add(count);
-    if end.saturating_sub(read) <= MAX_PENDING {
+    let pending = end.saturating_sub(read);
+    // A batch that fills a whole ring trips an assertion in the same runtime, so small queues get less.
+    if pending <= MAX_PENDING.min(size / 2) {
         return Verdict::Go;
     }
-    let wraps = read / size != (end - 1) / size;
+    let wraps = pending > MAX_PENDING && read / size != (end - 1) / size;
     if read < write {
         Verdict::Wait { wraps }
     } else if wraps && !write.is_multiple_of(size) {

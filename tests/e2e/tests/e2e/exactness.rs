@@ -79,6 +79,29 @@ fn a_queue_that_backs_up() {
 }
 
 #[test]
+fn graphs_longer_than_a_small_queue() {
+    on_each_runtime(|mut scene| {
+        scene.set("VGPU_NS_PER_GROUP", "5000");
+        for packets in ["64", "256"] {
+            exact(scene.set("ROC_AQL_QUEUE_SIZE", packets), "launch_storm", &["30000", "500"]);
+        }
+    });
+}
+
+/// These change which signals HIP attaches, which thread submits, and what carries out copies.
+#[test]
+fn under_the_settings_that_users_commonly_change() {
+    on_each_runtime(|mut scene| {
+        for (name, value) in
+            [("HSA_ENABLE_SDMA", "0"), ("AMD_DIRECT_DISPATCH", "0"), ("GPU_FORCE_QUEUE_PROFILING", "1")]
+        {
+            assert!(!list(&exact(scene.set(name, value), "roundtrip", &[]), "copies").is_empty(), "{name}");
+            scene.unset(name);
+        }
+    });
+}
+
+#[test]
 fn kernels_that_finish_out_of_order_in_one_queue() {
     on_each_runtime(|scene| {
         exact(&scene, "workloads", &["overtaking"]);
