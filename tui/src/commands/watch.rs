@@ -170,7 +170,9 @@ async fn conclude_after_window(cli: &Cli, hub: &mut Hub) -> Option<Summary> {
     let is_over = |hub: &Hub| hub.has_links() && hub.all_report(|process| process.complete_until() >= end);
     hub.run_until(FOREVER, |hub| !hub.program_is_running() || is_over(hub)).await;
     let summary = hub.program_is_running().then(|| conclude(hub))?;
-    if let Some(path) = summary_path(cli, hub) {
+    // A stream, such as /dev/stdout, would get the report twice.
+    let is_file = |path: &PathBuf| path.symlink_metadata().map_or(true, |metadata| metadata.is_file());
+    if let Some(path) = summary_path(cli, hub).filter(is_file) {
         // A failure is reported when the report is delivered, at the end.
         _ = Report::new(&summary, cli.summary.unwrap_or_default()).map(|report| report.save(&path));
     }
