@@ -84,6 +84,13 @@ pub struct Queue(*const QueueBlock);
 impl Queue {
     pub(super) const NONE: Self = Self(std::ptr::null());
 
+    /// A queue of no slots that the runtime does not know.
+    #[cfg(test)]
+    pub fn empty() -> Self {
+        // SAFETY: a `QueueBlock` holds only integers and raw pointers, for which zero is valid.
+        Self(Box::leak(Box::new(unsafe { std::mem::zeroed::<QueueBlock>() })))
+    }
+
     pub fn address(self) -> usize {
         self.0 as usize
     }

@@ -23,6 +23,8 @@ const FREE: usize = 0;
 const OPENING: usize = 1;
 /// Until the probe's thread has read the last of its records.
 const CLOSED: usize = 2;
+/// While the runtime destroys it. Still read, or its last kernels would arrive after their names and their time.
+const CLOSING: usize = 3;
 
 /// Who reserved a run of slots. When the device's ring is full, the handler runs later and on another thread.
 #[derive(Default)]
@@ -126,7 +128,7 @@ impl Queues {
     #[inline]
     fn place_of(&self, queue: Queue) -> Option<usize> {
         // A null queue, which the runtime will refuse, must not match a free place.
-        let address = Some(queue.address()).filter(|&address| address > CLOSED)?;
+        let address = Some(queue.address()).filter(|&address| address > CLOSING)?;
         self.owners[..self.places_used()].iter().position(|owner| owner.load(Acquire) == address)
     }
 
@@ -158,7 +160,7 @@ impl Queues {
     /// Runs `destroy`. The address is let go first, since another thread's new queue may get it at once.
     pub fn close<T>(&self, queue: Queue, destroy: impl FnOnce() -> T) -> T {
         let owner = self.place_of(queue).map(|place| &self.owners[place]);
-        owner.inspect(|owner| owner.store(OPENING, Release));
+        owner.inspect(|owner| owner.store(CLOSING, Release));
         let result = destroy();
         owner.inspect(|owner| owner.store(CLOSED, Release));
         result
@@ -217,5 +219,19 @@ impl Backend {
             Loss::DeviceBacklog.count();
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_is_still_read_while_it_is_destroyed() {
+        let (queues, queue) = (Queues::new(), Queue::empty());
+        let is_closed = || queues.at(0).map(|(_, closed)| closed);
+        assert!(queues.open(queue, 0, |_| true));
+        assert_eq!(queues.close(queue, || (is_closed(), queues.find(queue).is_some())), (Some(false), false));
+        assert_eq!(is_closed(), Some(true));
     }
 }

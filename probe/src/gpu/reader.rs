@@ -58,7 +58,7 @@ impl DeviceReader {
 
     pub fn drain(&mut self, clock: &HostClock, now: u64, ids: &mut SymbolIds, emit: &mut impl FnMut(Event)) {
         let backend = self.backend;
-        let unloaded = self.symbols.begin_pass(&backend.symbols);
+        self.symbols.begin_pass(&backend.symbols, now);
         let previous = std::mem::replace(&mut self.drained_at, now);
         let unused = || QueueReader { lane: Lane::empty_at(previous), ..QueueReader::default() };
         self.queues.resize_with(backend.queues.places_used(), unused);
@@ -70,7 +70,7 @@ impl DeviceReader {
             }
         }
         self.drain_copies(clock, emit);
-        self.symbols.end_pass(unloaded);
+        self.symbols.end_pass(now);
         backend.destroy_left_signals();
     }
 

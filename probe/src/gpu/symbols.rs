@@ -1,5 +1,6 @@
 //! Kernel names by address. Addresses are reused, so each load opens an epoch that dispatches carry.
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -7,6 +8,9 @@ use foldhash::HashMap;
 use rocmtop_protocol::{Definition, Id, Registers};
 
 use crate::{lock, registry};
+
+/// How long names outlive their code. A finished kernel can wait behind a record that a paused thread holds.
+const KEEP_UNLOADED_NS: u64 = 1_000_000_000;
 
 pub struct Symbol {
     /// The address of the kernel's descriptor.
@@ -63,7 +67,7 @@ enum Identity {
 }
 
 /// The addresses that one load occupies.
-pub struct Load {
+struct Load {
     epoch: u32,
     objects: Vec<u64>,
 }
@@ -76,6 +80,8 @@ pub struct SymbolReader {
     by_object: HashMap<u64, Vec<(u32, Identity)>>,
     by_executable: HashMap<u64, Load>,
     unloaded: Vec<Load>,
+    /// Unloaded code, each with the time of the first pass that knew.
+    expiring: VecDeque<(u64, Load)>,
 }
 
 impl SymbolReader {
@@ -101,14 +107,15 @@ impl SymbolReader {
         }
     }
 
-    /// Returns the code unloaded so far. Its kernels have finished, so the pass that begins reports the last.
-    pub fn begin_pass(&mut self, shared: &Symbols) -> Vec<Load> {
+    pub fn begin_pass(&mut self, shared: &Symbols, now: u64) {
         self.catch_up(shared);
-        std::mem::take(&mut self.unloaded)
+        self.expiring.extend(self.unloaded.drain(..).map(|load| (now, load)));
     }
 
-    pub fn end_pass(&mut self, unloaded: Vec<Load>) {
-        for Load { epoch, objects } in unloaded {
+    /// Forgets code that was unloaded well before this pass began, at `now`.
+    pub fn end_pass(&mut self, now: u64) {
+        let expired = self.expiring.partition_point(|&(known_at, _)| known_at + KEEP_UNLOADED_NS <= now);
+        for (_, Load { epoch, objects }) in self.expiring.drain(..expired) {
             for object in objects {
                 let Some(loads) = self.by_object.get_mut(&object) else { continue };
                 loads.retain(|&(loaded, _)| loaded != epoch);
@@ -166,4 +173,23 @@ pub fn registers(descriptor: &[u32; 16], architecture: &str) -> Option<Registers
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_outlives_its_code_for_a_while() {
+        let (shared, mut reader, mut ids) =
+            (Symbols::default(), SymbolReader::default(), SymbolIds::default());
+        shared.loaded(1, vec![Symbol { object: 0x500, name: "first".into(), registers: None }]);
+        let (epoch, first) = (shared.epoch(), ids.get("first".into(), None));
+        shared.unloaded(1);
+        for (now, is_named) in [(0, true), (KEEP_UNLOADED_NS - 1, true), (KEEP_UNLOADED_NS, false)] {
+            reader.begin_pass(&shared, now);
+            reader.end_pass(now);
+            assert_eq!(reader.id(&shared, &mut ids, 0x500, epoch) == first, is_named, "at {now}");
+        }
+    }
 }
