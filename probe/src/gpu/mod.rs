@@ -27,7 +27,7 @@ use crate::ffi::hsa::{Agent, Hsa, Signal};
 use crate::host::thread;
 use crate::lock;
 use crate::loss::Loss;
-use crate::ring::{Pool, Ring};
+use crate::ring::{Pool, Ring, SlotId};
 
 /// Room for half a million packets that the probe's thread has not yet seen finish.
 const MAX_CHUNKS: usize = 2048;
@@ -75,6 +75,22 @@ impl Backend {
         self.hsa.create_signal().map(Slot::new)
     }
 
+    /// Puts `record` in `ring`, and lets `arm` attach a signal before the slot is published. `None`, and counted
+    /// as lost, if there is no room.
+    #[inline]
+    fn submit(&self, ring: &Ring, record: &Record, arm: impl FnOnce(SlotId, &Slot)) -> Option<SlotId> {
+        let fill = |id: SlotId, slot: &Slot| {
+            slot.store(record);
+            arm(id, slot);
+            id
+        };
+        let id = ring.push(&self.pool, || self.make_slot(), fill);
+        if id.is_none() {
+            Loss::DeviceBacklog.count();
+        }
+        id
+    }
+
     /// Keeps signals ready, so that a launching thread seldom makes its own.
     pub fn prepare_signals(&self) {
         self.pool.top_up(4, || self.make_slot());
@@ -104,19 +120,9 @@ impl Backend {
         let record =
             Record { work, borrowed: true, waits: false, sequence: 0, origin: Some(thread::origin()) };
         let _turn = lock(&self.copy_turn);
-        let id = self.copies.push(
-            &self.pool,
-            || self.make_slot(),
-            |id, slot| {
-                slot.store(&record);
-                self.borrow(signal, StampedBy::Copy, id, &slot.loan);
-                id
-            },
-        );
-        if id.is_none() {
-            Loss::DeviceBacklog.count();
-        }
-        let loan = &self.pool.slot(id?)?.loan;
+        let id = self
+            .submit(&self.copies, &record, |id, slot| self.borrow(signal, StampedBy::Copy, id, &slot.loan))?;
+        let loan = &self.pool.slot(id)?.loan;
         Some(move || loan.cancel(signal))
     }
 }

@@ -201,23 +201,15 @@ impl Backend {
             sequence: index,
             origin,
         };
-        let pushed = state.ring.push(
-            &self.pool,
-            || self.make_slot(),
-            |id, slot| {
-                slot.store(&record);
-                match programs_signal {
-                    Some(signal) => self.borrow(signal, StampedBy::Packet, id, &slot.loan),
-                    None => packet.set_completion(slot.own_signal.handle()),
-                }
-                if matches!(work, Work::Kernel { .. }) {
-                    state.kernels_submitted.store(state.kernels_submitted.load(Relaxed) + 1, Relaxed);
-                }
-            },
-        );
-        if pushed.is_none() {
-            Loss::DeviceBacklog.count();
-        }
+        self.submit(&state.ring, &record, |id, slot| {
+            match programs_signal {
+                Some(signal) => self.borrow(signal, StampedBy::Packet, id, &slot.loan),
+                None => packet.set_completion(slot.own_signal.handle()),
+            }
+            if matches!(work, Work::Kernel { .. }) {
+                state.kernels_submitted.store(state.kernels_submitted.load(Relaxed) + 1, Relaxed);
+            }
+        });
         true
     }
 }
