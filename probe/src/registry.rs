@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use rocmtop_protocol::{Definition, Note};
 
 use crate::host::ranges::RangeTable;
-use crate::host::thread::HostRing;
+use crate::ring::Ring;
 
 const MAX_NOTES: usize = 64;
 
@@ -19,8 +19,8 @@ pub struct Registry {
     pub runtime: String,
     pub ranges: RangeTable,
     /// Every ring ever made, and those whose threads have ended.
-    pub rings: Vec<&'static HostRing>,
-    pub idle_rings: Vec<&'static HostRing>,
+    pub rings: Vec<&'static Ring>,
+    pub idle_rings: Vec<&'static Ring>,
 }
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);

@@ -65,12 +65,6 @@ pub trait Merge: Default {
     fn merge(&mut self, later: &Self);
 }
 
-impl Merge for Timing {
-    fn merge(&mut self, later: &Self) {
-        Self::merge(self, later);
-    }
-}
-
 impl Merge for KernelTally {
     fn merge(&mut self, later: &Self) {
         self.timing.merge(&later.timing);

@@ -6,6 +6,8 @@
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::Merge;
+
 const SIGNIFICANT_DIGITS: u8 = 2;
 const MANTISSA_BITS: u32 = 7;
 /// The largest value that `hdrhistogram` takes: over a century.
@@ -38,15 +40,17 @@ impl Default for Timing {
     }
 }
 
-impl Timing {
-    pub fn merge(&mut self, other: &Self) {
+impl Merge for Timing {
+    fn merge(&mut self, other: &Self) {
         self.calls = self.calls.saturating_add(other.calls);
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.min_ns = self.min_ns.min(other.min_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
         self.add_buckets(other.buckets.iter().copied());
     }
+}
 
+impl Timing {
     fn add_buckets(&mut self, buckets: impl Iterator<Item = (u16, u64)>) {
         self.buckets.extend(buckets);
         // Two sorted runs, which the stable sort merges in linear time.

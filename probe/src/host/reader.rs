@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rocmtop_protocol::{ApiCall, Event, Interval, Range};
 
-use super::thread::{HostRecord, HostRing, Kind, POOL};
+use super::thread::{HostRecord, Kind, POOL};
 use crate::clock::{self, HostClock};
 use crate::registry;
-use crate::ring::Cursor;
+use crate::ring::{Cursor, Ring};
 
 /// Records that ended before this stamp were inherited, and are the parent's to report.
 static FORKED_AT: AtomicU64 = AtomicU64::new(0);
@@ -18,7 +18,7 @@ pub fn disown_earlier_records() {
 
 #[derive(Default)]
 pub struct HostReader {
-    rings: Vec<(&'static HostRing, Cursor)>,
+    rings: Vec<(&'static Ring, Cursor)>,
 }
 
 impl HostReader {

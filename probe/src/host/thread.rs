@@ -13,8 +13,6 @@ use crate::{clock, registry};
 /// Room for a million records that the probe's thread has not yet read.
 pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(4096));
 
-pub type HostRing = Ring;
-
 #[derive(Clone, Copy)]
 pub enum Kind {
     Call,
@@ -56,7 +54,7 @@ impl HostSlot {
 /// Has no destructor, so it still works in the program's static destructors.
 struct Thread {
     id: Cell<u32>,
-    ring: Cell<Option<&'static HostRing>>,
+    ring: Cell<Option<&'static Ring>>,
     /// That of the outermost open call, or 0.
     correlation: Cell<u64>,
     stream: Cell<Option<u64>>,
@@ -116,7 +114,7 @@ impl Thread {
     }
 
     #[cold]
-    fn lease_ring(&self) -> &'static HostRing {
+    fn lease_ring(&self) -> &'static Ring {
         _ = LEASE.try_with(|_| ());
         let mut registry = registry::lock();
         let ring = registry.idle_rings.pop().unwrap_or_else(|| {
