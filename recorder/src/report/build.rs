@@ -31,7 +31,13 @@ impl Summary {
     /// The report of a run.
     pub fn of(session: &Session) -> Self {
         // A window ends at a time of the user's choosing, so a kernel that outlasts it is no reason to call the GPU idle.
-        let mut summary = Self::for_screen(session, &Scope::whole(session, session.window.is_some()));
+        let scope = Scope::whole(session, session.window.is_some());
+        let mut summary = Self::for_screen(session, &scope);
+        for row in &mut summary.gpus {
+            row.kernels =
+                kernel_rows(&session.names, scope.tallies.kernels.range((row.id, 0)..=(row.id, Id::MAX)));
+        }
+        summary.copies_by_size = copies_by_size(&scope.tallies);
         for (row, process) in summary.processes.iter_mut().zip(&session.processes) {
             row.kernels = kernel_rows(&session.names, process.tallies.kernels.iter());
         }
@@ -40,12 +46,12 @@ impl Summary {
         summary
     }
 
-    /// Leaves out each process's own kernels and counters.
+    /// Leaves out what only reports show: kernels by GPU and by process, copies by size, and counters.
     pub fn for_screen(session: &Session, scope: &Scope) -> Self {
         let (names, tallies) = (&session.names, &scope.tallies);
         let notes = warnings::collect(session, scope);
         let mut gpus: Vec<_> =
-            (0..).zip(&names.gpus).map(|(id, (host, gpu))| gpu_row(names, scope, id, host, gpu)).collect();
+            (0..).zip(&names.gpus).map(|(id, (host, gpu))| gpu_row(scope, id, host, gpu)).collect();
         gpus.sort_by(|a, b| (&a.host, a.index).cmp(&(&b.host, b.index)));
         let api = tallies.api.iter().map(|(&function, timing)| {
             let (domain, name) = names.functions.get(function).clone();
@@ -65,11 +71,7 @@ impl Summary {
                 times: times(&tally.timing),
             },
         );
-        let sized = tallies.copies.iter().map(|(kind, tally)| ((kind.direction, kind.bytes), tally));
-        let copies_by_size = grouped(sized).map(|((direction, bytes), tally)| {
-            let size = bytes.map_or("other_sizes".into(), |bytes| format!("{bytes}_bytes"));
-            (format!("{direction:?}_{size}"), times(&tally.timing))
-        });
+
         Self {
             schema: 1,
             duration_ns: scope.period.duration(),
@@ -86,7 +88,7 @@ impl Summary {
             findings: Vec::new(),
             ends: tallies.ends.map(|ends| ends.map(|kernel| landmark(names, &kernel))),
             window: session.window.map(|_| scope.period),
-            copies_by_size: copies_by_size.collect(),
+            copies_by_size: Vec::new(),
             copy_occupancy: scope.occupancy.get(&Track::Copies).copied(),
         }
     }
@@ -143,6 +145,15 @@ fn kernel_rows<'a>(
     longest_first(rows, |row| (Some(row.times.total_ns), row.name.clone()))
 }
 
+fn copies_by_size(tallies: &Tallies) -> Vec<(String, Times)> {
+    let sized = tallies.copies.iter().map(|(kind, tally)| ((kind.direction, kind.bytes), tally));
+    let rows = grouped(sized).map(|((direction, bytes), tally)| {
+        let size = bytes.map_or("other_sizes".into(), |bytes| format!("{bytes}_bytes"));
+        (format!("{direction:?}_{size}"), times(&tally.timing))
+    });
+    rows.collect()
+}
+
 pub(super) fn gap_rows(occupancy: &Occupancy) -> Vec<GapRow> {
     let row = |(bucket, &gaps): (usize, &Gaps)| GapRow {
         from_ns: bucket.checked_sub(1).map_or(0, |below| GAP_EDGES_NS[below]),
@@ -154,7 +165,7 @@ pub(super) fn gap_rows(occupancy: &Occupancy) -> Vec<GapRow> {
     occupancy.gaps.iter().enumerate().map(row).collect()
 }
 
-fn gpu_row(names: &Names, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
+fn gpu_row(scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
     let (tallies, occupancy) = (&scope.tallies, scope.occupancy.get(&Track::Kernels(id)));
     let (barriers, copies) =
         (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
@@ -177,7 +188,7 @@ fn gpu_row(names: &Names, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) ->
         barrier_ns: barriers.map_or(0, |timing| timing.total_ns),
         copy_ns: copies.fold(0, |sum, (_, tally)| tally.timing.total_ns.saturating_add(sum)),
         id,
-        kernels: kernel_rows(names, tallies.kernels.range((id, 0)..=(id, Id::MAX))),
+        kernels: Vec::new(),
     }
 }
 
