@@ -25,7 +25,7 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         None => writeln!(out, "No kernels were seen.")?,
     }
 
-    let several_hosts = summary.gpus.iter().any(|gpu| gpu.host != summary.gpus[0].host);
+    let several_hosts = summary.has_several_hosts();
     for gpu in summary.gpus.iter().filter(|gpu| !gpu.kernels.is_empty() || gpu.span_ns != Some(0)) {
         let host = if several_hosts { format!("{}:", printable(&gpu.host)) } else { String::new() };
         let work = gpu.kernels.iter().map(|kernel| (printable(&kernel.name).into_owned(), kernel.times));

@@ -33,6 +33,13 @@ pub struct Summary {
     pub copy_occupancy: Option<Occupancy>,
 }
 
+impl Summary {
+    /// If so, an index alone does not tell GPUs apart.
+    pub fn has_several_hosts(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.host != self.gpus[0].host)
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct ProcessRow {
     pub host: String,

@@ -34,7 +34,7 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
     }
     let each = if usize::from(area.height) > 3 * gpus.len() { 3 } else { 1 };
     let shown = gpus.len().min(usize::from(area.height.saturating_sub(1) / each));
-    let several_hosts = gpus.iter().any(|gpu| gpu.host != gpus[0].host);
+    let several_hosts = figures.summary.has_several_hosts();
     for (place, gpu) in gpus.iter().enumerate().take(shown) {
         let area = Rect { y: area.y + place as u16 * each, height: each, ..area };
         let label_width = if each == 3 { 74 } else { 31 };
