@@ -15,21 +15,14 @@ mod ffi;
 mod gpu;
 mod host;
 mod loss;
+mod options;
 mod registry;
 mod ring;
 mod worker;
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rocmtop_protocol::settings::{self, Apis};
-
-static APIS: LazyLock<Apis> = LazyLock::new(|| {
-    let chosen = std::env::var(settings::API).ok().filter(|list| !list.is_empty());
-    chosen.map_or(Ok(Apis::default()), |list| list.parse()).unwrap_or_else(|error| {
-        registry::note(format!("{} is ignored: {error}", settings::API));
-        Apis::default()
-    })
-});
+use options::OPTIONS;
 
 /// A panic elsewhere has already been reported, and must not spread into the program's threads.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Interval;
+use crate::wire::relative::{Relative, Series};
 
 /// Counts a host's GPUs as the driver does, ignoring visibility masks.
 pub type GpuIndex = u32;
@@ -71,6 +72,30 @@ pub struct Shape {
     pub scratch_bytes: u32,
 }
 
+impl Shape {
+    /// For a size in bytes that a trace does not give. No real grid or workgroup has a side of 0.
+    pub const UNKNOWN_BYTES: u32 = u32::MAX;
+    pub const UNKNOWN: Self = Self {
+        grid: [0; 3],
+        workgroup: [0; 3],
+        lds_bytes: Self::UNKNOWN_BYTES,
+        scratch_bytes: Self::UNKNOWN_BYTES,
+    };
+
+    /// The grid and the workgroup, if they are known.
+    pub fn sides(self) -> Option<([u32; 3], [u16; 3])> {
+        (!self.grid.contains(&0) && !self.workgroup.contains(&0)).then_some((self.grid, self.workgroup))
+    }
+
+    pub fn lds(self) -> Option<u32> {
+        Some(self.lds_bytes).filter(|&bytes| bytes != Self::UNKNOWN_BYTES)
+    }
+
+    pub fn scratch(self) -> Option<u32> {
+        Some(self.scratch_bytes).filter(|&bytes| bytes != Self::UNKNOWN_BYTES)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
     pub symbol: Id,
@@ -98,6 +123,10 @@ pub enum Direction {
     DeviceToHost,
     DeviceToDevice,
     HostToHost,
+    /// A fill that another tool's trace lists apart from kernels.
+    Fill,
+    /// The trace does not say.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +169,58 @@ impl Event {
             Self::Progress { .. } => None,
         }
     }
+
+    /// [`Event::Progress`] belongs to every window.
+    pub fn overlaps(&self, window: Interval) -> bool {
+        self.time().is_none_or(|time| time.clip(window).is_some())
+    }
+
+    /// Who asked for it, if it is GPU work and that is known.
+    pub fn origin(&self) -> Option<Origin> {
+        match *self {
+            Self::Kernel(Kernel { origin, .. })
+            | Self::Barrier(Barrier { origin, .. })
+            | Self::Copy(Transfer { origin, .. }) => origin,
+            _ => None,
+        }
+    }
+
+    pub fn is_gpu_work(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::Barrier(_) | Self::Copy(_))
+    }
+
+    /// That of a call, or of the call that asked for GPU work.
+    pub fn correlation(&self) -> Option<u64> {
+        let own = if let Self::Api(call) = self { Some(call.correlation) } else { None };
+        own.or(self.origin().map(|origin| origin.correlation)).filter(|&correlation| correlation != 0)
+    }
+
+    /// Its own among `details`. A call and its kernel have the same correlation, and not the same details.
+    pub fn take_detail(&self, details: &mut foldhash::HashMap<u64, Detail>) -> Option<Detail> {
+        let correlation = self.correlation().filter(|_| !details.is_empty())?;
+        let is_own = matches!(details.get(&correlation)?, Detail::Line { .. }) == self.is_gpu_work();
+        is_own.then(|| details.remove(&correlation)).flatten()
+    }
+
+    /// On another clock.
+    pub fn retimed(mut self, translate: impl Fn(u64) -> u64) -> Self {
+        self.visit(&mut |series, value| {
+            if matches!(series, Series::DeviceTime | Series::HostTime | Series::Enqueued) {
+                *value = translate(*value);
+            }
+        });
+        self
+    }
+}
+
+/// What is too large for an event, and is kept on request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    /// `arguments` reads like `ptr=0x7f00, size=16`.
+    Call { arguments: String, result: Option<i64> },
+    /// A record of HCC text, whose line number is its correlation: the name as rpt shows it, and the program's
+    /// output since the record before.
+    Line { label: String, queue: u32, sequence: u64, text_before: String },
 }
 
 /// Gives an id its meaning. It precedes the id's first use.
@@ -179,6 +260,13 @@ pub struct Gpu {
     pub name: Option<String>,
     /// Such as `gfx942`.
     pub architecture: Option<String>,
+}
+
+impl Gpu {
+    /// Known by its index alone.
+    pub fn unknown(index: GpuIndex) -> Self {
+        Self { index, pci: None, partition: 0, name: None, architecture: None }
+    }
 }
 
 /// As allocated, so rounded up to the chip's granule.

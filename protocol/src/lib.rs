@@ -22,7 +22,7 @@ pub mod wire;
 
 pub use aggregator::Aggregator;
 pub use event::*;
-pub use interval::{Interval, now_ns};
+pub use interval::{Interval, extend_stretches, now_ns};
 pub use message::*;
 pub use occupancy::{GAP_EDGES_NS, Gaps, Occupancy};
 pub use tally::*;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::process::ProcessKey;
-use crate::{Definition, Event, GpuIndex, Id, Interval, Merge, Occupancy, Tallies, Track, wire};
+use crate::{Definition, Detail, Event, GpuIndex, Id, Interval, Merge, Occupancy, Tallies, Track, wire};
 
 /// From a probe to a viewer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,10 +19,32 @@ pub enum Message {
     Status(Status),
     /// The process has sent everything.
     Goodbye,
+    /// For the next `Events`, by [`Event::correlation`].
+    Details(Vec<(u64, Detail)>),
+    /// Versions of libraries, and variables that affect speed. Replaces any earlier list.
+    Settings(BTreeMap<String, String>),
+    Past(Past),
+}
+
+/// From the flight recorder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Past {
+    /// Follows `Hello`: this probe answers [`Control::Recall`].
+    Offered,
+    /// Every event that ended after `since` follows, first as `Past` and then live. `request` is that of the
+    /// [`Control::Recall`], or `None` for [`Control::RecallAtExit`].
+    Begins {
+        request: Option<u64>,
+        since: u64,
+    },
+    Events(#[serde(with = "wire::relative")] Vec<Event>),
+    Details(Vec<(u64, Detail)>),
+    /// A round ended at this time.
+    Round(u64),
 }
 
 impl wire::Framed for Message {
-    const KINDS: u8 = 7;
+    const KINDS: u8 = 10;
     const MAX_BYTES: usize = 64 << 20;
 }
 
@@ -30,10 +52,16 @@ impl wire::Framed for Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Subscribe(Subscription),
+    /// Send the flight recorder's events, and from then on live ones, even from before the window.
+    Recall {
+        request: u64,
+    },
+    /// Send them before the goodbye, when it would be too late to ask.
+    RecallAtExit,
 }
 
 impl wire::Framed for Control {
-    const KINDS: u8 = 1;
+    const KINDS: u8 = 3;
     const MAX_BYTES: usize = 64 << 10;
 }
 

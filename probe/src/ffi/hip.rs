@@ -19,7 +19,7 @@ use super::libraries::{self, Loaded};
 use super::{shielded, shielded_slow, thunks};
 use crate::host::functions::HIP;
 use crate::host::thread::{self, OpenCall};
-use crate::{APIS, registry};
+use crate::{OPTIONS, registry};
 
 const API_DOMAIN: u32 = 3;
 const DECLINE: c_int = 1;
@@ -47,7 +47,8 @@ pub(super) struct CallData {
 
 #[derive(Clone, Copy)]
 struct Operation {
-    function: Id,
+    /// `None` if the filters drop it.
+    function: Option<Id>,
     may_end_a_stream: bool,
 }
 
@@ -94,7 +95,7 @@ pub unsafe fn table_offered(table: *const usize, version: u32) {
     }
     registry::lock().runtime = format!("HIP {major}.{minor}");
     match major {
-        _ if !APIS.hip => {}
+        _ if !OPTIONS.apis.hip => {}
         // SAFETY: the caller's duty.
         6 | 7 => unsafe { wrap(table) },
         // Slots are only appended, but a new major version may start afresh.
@@ -104,7 +105,7 @@ pub unsafe fn table_offered(table: *const usize, version: u32) {
 
 pub fn claim_tracer_slot() {
     const SETTER: &CStr = c"hipRegisterTracerCallback";
-    if !APIS.hip || TABLE_OFFERED.load(Relaxed) || TRACER.get().is_some() {
+    if !OPTIONS.apis.hip || TABLE_OFFERED.load(Relaxed) || TRACER.get().is_some() {
         return;
     }
     let Some(library) = Loaded::defining(SETTER) else { return };
@@ -165,7 +166,7 @@ impl Tracer {
             let operation = |id: u32| {
                 let name = CStr::from_ptr(name_of(id).as_ref()?).to_str().ok()?;
                 Some(Operation {
-                    function: *ids.get(name)?,
+                    function: Some(*ids.get(name)?).filter(|_| OPTIONS.filters.hip.keeps(name)),
                     may_end_a_stream: name.contains("Destroy") || name.contains("Reset"),
                 })
             };
@@ -193,13 +194,13 @@ impl Tracer {
     }
 }
 
-fn operation(id: u32) -> Option<Operation> {
-    TRACER.get()?.as_ref()?.operation(id)
+fn function(operation: u32) -> Option<Id> {
+    TRACER.get()?.as_ref()?.operation(operation)?.function
 }
 
 unsafe extern "C" fn on_operation(domain: u32, id: u32, data: *mut c_void) -> c_int {
     // A call that is open already came through the wrapped table.
-    if domain != API_DOMAIN || operation(id).is_none() || thread::is_in_call() {
+    if domain != API_DOMAIN || function(id).is_none() || thread::is_in_call() {
         return DECLINE;
     }
     let (data, call) = (data.cast::<CallData>(), thread::enter_call(None));
@@ -216,5 +217,5 @@ unsafe extern "C" fn on_operation(domain: u32, id: u32, data: *mut c_void) -> c_
 unsafe extern "C" fn on_exit(id: u32, data: *mut CallData) {
     // SAFETY: `on_operation` wrote it.
     let call = unsafe { (&raw const (*data).call).read() };
-    shielded(|| operation(id).map(|operation| thread::leave_call(operation.function, call)));
+    shielded(|| function(id).map(|function| thread::leave_call(function, call)));
 }

@@ -29,6 +29,7 @@ const HIP_HEADERS: &str = "
 /// Counts argument words as the x86-64 calling convention places them.
 const CALLING_CONVENTION: &str = "
     #include <cstddef>
+    #include <string_view>
     #include <type_traits>
     struct Placed { int integers, floats, stack, stream; };
     template <class T> constexpr void place(Placed &at) {
@@ -48,6 +49,20 @@ const CALLING_CONVENTION: &str = "
         (place<A>(at), ...);
         return at;
     }
+    template <class T> constexpr bool has_kind(std::string_view kind) {
+        if constexpr (std::is_void_v<T>) return kind == \"v\";
+        else if constexpr (std::is_pointer_v<T>) return kind == \"p\";
+        else if constexpr (std::is_floating_point_v<T>) return kind == (sizeof(T) == 4 ? \"f\" : \"d\");
+        else if constexpr (std::is_class_v<T>)
+            return kind == \"p\" ? sizeof(T) == 8 : kind == \"3\" ? sizeof(T) == 12 : kind[0] == 's' && kind[1] - '0' == (sizeof(T) + 7) / 8;
+        else {
+            bool is_signed = std::is_enum_v<T> || std::is_signed_v<T>;
+            return kind[0] == (sizeof(T) == 1 ? 'b' : sizeof(T) == 2 ? 'w' : (sizeof(T) == 4 ? \"ui\" : \"zl\")[is_signed]);
+        }
+    }
+    template <class R, class... A, class... K> constexpr bool has_kinds(R (*)(A...), const char *result, K... kinds) {
+        return has_kind<R>(result) && (has_kind<A>(kinds) && ...);
+    }
 ";
 
 /// Compiles and runs `source`, and returns what it prints.
@@ -66,14 +81,22 @@ fn compiled(runtime: &Runtime, source: &str) -> String {
     run(&mut Command::new(program)).unwrap()
 }
 
-/// Asserts each slot's place, and that a thunk can carry its arguments. `slots` is how many the header has.
+/// Asserts each slot's place and signature, and that a thunk can carry its arguments. `slots` is how many the header has.
 fn table_checks(table: Table, name: &str, header_bytes: usize, slots: usize) -> String {
     let mut checks = format!("static_assert(sizeof({name}) == {});\n", header_bytes + 8 * slots);
-    for (slot, function) in table.names().take(slots).enumerate() {
-        let (offset, words) = (header_bytes + 8 * slot, super::thunks::STACK_WORDS);
+    for (slot, (function, signature)) in table.functions().take(slots).enumerate() {
+        let (offset, words) = (header_bytes + 8 * slot, crate::host::arguments::STACK_WORDS);
         let arguments = format!("placed(decltype({name}::{function}_fn){{}})");
         writeln!(checks, "static_assert(offsetof({name}, {function}_fn) == {offset});").unwrap();
         writeln!(checks, "static_assert({arguments}.stack <= {words} && {arguments}.floats < 8);").unwrap();
+        let kinds: Vec<_> =
+            signature.split(' ').map(|part| format!("{:?}", part.rsplit(':').next().unwrap())).collect();
+        writeln!(
+            checks,
+            "static_assert(has_kinds(decltype({name}::{function}_fn){{}}, {}));",
+            kinds.join(", ")
+        )
+        .unwrap();
     }
     checks
 }

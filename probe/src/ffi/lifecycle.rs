@@ -11,7 +11,7 @@ use super::hsa_table::{Root, Tables};
 use super::{hooks, shielded_slow};
 use crate::gpu::Backend;
 use crate::registry::{self, Registry};
-use crate::{APIS, host, worker};
+use crate::{OPTIONS, host, worker};
 
 /// Never freed: a hook may still be running on another thread when the runtime shuts down.
 static BACKEND: AtomicPtr<Backend> = AtomicPtr::new(std::ptr::null_mut());
@@ -51,7 +51,7 @@ fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
     // SAFETY: takes no pointers.
     unsafe { (backend.hsa.functions.profile_copies)(true) };
     hooks::install(tables);
-    if APIS.hsa {
+    if OPTIONS.apis.hsa {
         tables.time_every_function();
     }
     backend

@@ -7,10 +7,11 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
+use crate::OPTIONS;
+use crate::host::arguments::{self, STACK_WORDS};
 use crate::host::functions::{self, TABLE_IDS, Table};
 use crate::host::thread;
 
-pub(super) const STACK_WORDS: usize = 12;
 const STUB_BYTES: usize = 32;
 const NO_STREAM: u8 = u8::MAX;
 
@@ -69,18 +70,28 @@ unsafe extern "C-unwind" fn timed(
         let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));
         original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack)
     };
-    super::shielded(|| thread::leave_call(id as u32, call));
+    super::shielded(|| match arguments::signature(id as u32) {
+        None => thread::leave_call(id as u32, call),
+        Some(signature) => {
+            let floats = [x0, x1, x2, x3, x4, x5, x6].map(f64::to_bits);
+            let word = |&place: &usize| registers.iter().chain(&stack.0).chain(&floats).nth(place).copied().unwrap_or(0);
+            thread::leave_call_with(id as u32, call, [returned.0].into_iter().chain(signature.words.iter().map(word)));
+        }
+    });
     returned
 }
 
-/// Times the functions in `slots`. Those newer than our list of names are left alone.
+/// Times the functions in `slots` that the filters keep. Those newer than our list of names are left alone.
 pub fn wrap(table: Table, slots: &[AtomicUsize]) {
-    for ((id, name), slot) in (table.first_id..TABLE_IDS).zip(table.names()).zip(slots) {
+    for ((id, (name, signature)), slot) in (table.first_id..TABLE_IDS).zip(table.functions()).zip(slots) {
         let (original, stub) = (slot.load(SeqCst), stubs as *const () as usize + id as usize * STUB_BYTES);
-        if original == 0 || original == stub {
+        if original == 0 || original == stub || !OPTIONS.filters.keeps(table.domain, name) {
             continue;
         }
         functions::define(id, table.domain, name);
+        if OPTIONS.keeps_arguments {
+            arguments::keep_for(id, signature);
+        }
         ORIGINALS[id as usize].store(original, SeqCst);
         STREAM_WORDS[id as usize].store(functions::stream_word(name).unwrap_or(NO_STREAM), SeqCst);
         slot.store(stub, SeqCst);

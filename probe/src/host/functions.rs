@@ -9,20 +9,25 @@ pub struct Table {
     pub domain: &'static str,
     /// The id of the function in slot 0.
     pub first_id: Id,
-    names: &'static str,
+    lines: &'static str,
 }
 
 pub const HSA_CORE: Table =
-    Table { domain: "hsa", first_id: 0, names: include_str!("../../tables/hsa_core.txt") };
+    Table { domain: "hsa", first_id: 0, lines: include_str!("../../tables/hsa_core.txt") };
 pub const HSA_AMD: Table =
-    Table { domain: "hsa", first_id: 128, names: include_str!("../../tables/hsa_amd.txt") };
-pub const HIP: Table = Table { domain: "hip", first_id: 256, names: include_str!("../../tables/hip.txt") };
+    Table { domain: "hsa", first_id: 128, lines: include_str!("../../tables/hsa_amd.txt") };
+pub const HIP: Table = Table { domain: "hip", first_id: 256, lines: include_str!("../../tables/hip.txt") };
 /// One more than the last table's last id.
 pub const TABLE_IDS: Id = 768;
 
 impl Table {
+    /// Each with its signature, which is empty for a function that is newer than our headers.
+    pub fn functions(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.lines.lines().map(|line| line.split_once(' ').unwrap_or((line, "")))
+    }
+
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        self.names.lines()
+        self.functions().map(|(name, _)| name)
     }
 
     pub fn slot_of(self, name: &str) -> Option<usize> {

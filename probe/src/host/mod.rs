@@ -1,5 +1,6 @@
 //! What the program's threads do on the CPU: API calls and ROCTx ranges.
 
+pub mod arguments;
 pub mod functions;
 pub mod ranges;
 pub mod reader;

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rocmtop_protocol::{ApiCall, Event, Interval, Range};
+use rocmtop_protocol::{ApiCall, Detail, Event, Id, Interval, Range};
 
+use super::arguments;
 use super::thread::{HostRecord, Kind, POOL};
 use crate::clock::{self, HostClock};
 use crate::registry;
@@ -16,39 +17,62 @@ pub fn disown_earlier_records() {
     FORKED_AT.store(clock::stamp(), Relaxed);
 }
 
+/// The words that have come for a thread's next call.
 #[derive(Default)]
-pub struct HostReader {
-    rings: Vec<(&'static Ring, Cursor)>,
+struct Words {
+    function: Id,
+    words: Vec<u64>,
 }
 
-impl HostReader {
-    pub fn drain(&mut self, clock: &HostClock, emit: &mut impl FnMut(Event)) {
-        let known = self.rings.len();
-        self.rings.extend(registry::lock().rings[known..].iter().map(|&ring| (ring, Cursor::default())));
-        let forked_at = FORKED_AT.load(Relaxed);
-        for (ring, cursor) in &mut self.rings {
-            cursor.refresh(ring);
-            while let Some((id, slot)) = cursor.peek(ring, &POOL) {
-                let record = slot.load();
-                cursor.advance();
-                POOL.release(id);
-                if record.end >= forked_at {
-                    emit(to_event(record, clock));
-                }
-            }
+impl Words {
+    fn add(&mut self, HostRecord { id, thread: number, correlation, start, end, .. }: HostRecord) {
+        // If a full ring has dropped some, the rest are too few to be described.
+        if id != self.function || self.words.len() != 3 * number as usize {
+            self.words.clear();
         }
+        self.function = id;
+        self.words.extend([correlation, start, end]);
+    }
+
+    fn take(&mut self, function: Id) -> Option<Detail> {
+        let is_own = !self.words.is_empty() && function == self.function;
+        let detail = is_own.then(|| arguments::signature(function)?.describe(&self.words)).flatten();
+        self.words.clear();
+        detail
     }
 }
 
-fn to_event(
-    HostRecord { kind, id, thread, correlation, start, end }: HostRecord,
-    clock: &HostClock,
-) -> Event {
-    // A thread that moves to another core can see the counter step back a little.
-    let time = Interval::new(clock.to_ns(start.min(end)), clock.to_ns(end));
-    match kind {
-        Kind::Call => Event::Api(ApiCall { function: id, thread, correlation, time }),
-        Kind::Range => Event::Range(Range { range: id, thread, time }),
-        Kind::Mark => Event::Mark { at: time.end, thread, range: id },
+#[derive(Default)]
+pub struct HostReader {
+    rings: Vec<(&'static Ring, Cursor, Words)>,
+}
+
+impl HostReader {
+    pub fn drain(&mut self, clock: &HostClock, emit: &mut impl FnMut(Event, Option<Detail>)) {
+        let known = self.rings.len();
+        self.rings.extend(
+            registry::lock().rings[known..].iter().map(|&ring| (ring, Cursor::default(), Words::default())),
+        );
+        let forked_at = FORKED_AT.load(Relaxed);
+        for (ring, cursor, words) in &mut self.rings {
+            cursor.refresh(ring);
+            while let Some((slot_id, slot)) = cursor.peek(ring, &POOL) {
+                let record @ HostRecord { kind, id, thread, correlation, start, end } = slot.load();
+                cursor.advance();
+                POOL.release(slot_id);
+                // A thread that moves to another core can see the counter step back a little.
+                let time = || Interval::new(clock.to_ns(start.min(end)), clock.to_ns(end));
+                match kind {
+                    Kind::Words => words.add(record),
+                    _ if end < forked_at => {}
+                    Kind::Call => emit(
+                        Event::Api(ApiCall { function: id, thread, correlation, time: time() }),
+                        words.take(id),
+                    ),
+                    Kind::Range => emit(Event::Range(Range { range: id, thread, time: time() }), None),
+                    Kind::Mark => emit(Event::Mark { at: time().end, thread, range: id }, None),
+                }
+            }
+        }
     }
 }

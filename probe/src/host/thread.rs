@@ -18,6 +18,8 @@ pub enum Kind {
     Call,
     Range,
     Mark,
+    /// Three words of the next call's result and arguments. `thread` counts these records from 0.
+    Words,
 }
 
 /// Times are [`clock::stamp`]s.
@@ -46,7 +48,7 @@ impl HostSlot {
 
     pub fn load(&self) -> HostRecord {
         let [who, correlation, start, end] = self.0.each_ref().map(|cell| cell.load(Relaxed));
-        let kind = [Kind::Call, Kind::Range, Kind::Mark][who as usize & 3];
+        let kind = [Kind::Call, Kind::Range, Kind::Mark, Kind::Words][who as usize & 3];
         HostRecord { kind, id: who as u32 >> 2, thread: (who >> 32) as u32, correlation, start, end }
     }
 }
@@ -108,7 +110,8 @@ impl Thread {
     #[inline]
     fn push(&self, record: HostRecord) {
         let ring = self.ring.get().unwrap_or_else(|| self.lease_ring());
-        if ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none() {
+        let is_lost = ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none();
+        if is_lost && !matches!(record.kind, Kind::Words) {
             Loss::HostBacklog.count();
         }
     }
@@ -151,8 +154,24 @@ pub fn is_in_call() -> bool {
 }
 
 #[inline]
-pub fn leave_call(function: Id, OpenCall { correlation, start }: OpenCall) {
-    let end = clock::stamp();
+pub fn leave_call(function: Id, call: OpenCall) {
+    end_call(function, call, clock::stamp());
+}
+
+/// `words` are its result and its arguments.
+#[cold]
+pub fn leave_call_with(function: Id, call: OpenCall, words: impl Iterator<Item = u64>) {
+    let (end, mut words, mut number) = (clock::stamp(), words.peekable(), 0);
+    while words.peek().is_some() {
+        let [correlation, start, end] = [(); 3].map(|()| words.next().unwrap_or(0));
+        push(HostRecord { kind: Kind::Words, id: function, thread: number, correlation, start, end });
+        number += 1;
+    }
+    end_call(function, call, end);
+}
+
+#[inline]
+fn end_call(function: Id, OpenCall { correlation, start }: OpenCall, end: u64) {
     THREAD.with(|thread| {
         if thread.correlation.get() == correlation {
             thread.correlation.set(0);

@@ -8,6 +8,8 @@ use rocmtop_protocol::wire::{self, Decoder};
 use rocmtop_protocol::*;
 use rustix::net::{SendFlags, send};
 
+use super::environment;
+use super::flight::Flight;
 use super::socket::Socket;
 
 /// Past this many unsent bytes, updates are merged instead of queued, and stretches and events are dropped.
@@ -15,12 +17,23 @@ const MAX_BACKLOG: usize = 8 << 20;
 const MAX_BACKLOG_WHILE_RECORDING: usize = 64 << 20;
 
 /// What a viewer that comes late has missed.
-#[derive(Default)]
 pub struct History {
     pub definitions: Vec<Definition>,
     pub totals: Update,
     /// The latest end of any event so far.
     pub last_event: u64,
+    pub flight: Flight,
+}
+
+impl History {
+    pub fn new(flight_bytes: usize, since: u64) -> Self {
+        Self {
+            definitions: Vec::new(),
+            totals: Update::default(),
+            last_event: 0,
+            flight: Flight::new(flight_bytes, since),
+        }
+    }
 }
 
 /// One round's output of the process's own aggregator.
@@ -43,6 +56,9 @@ pub struct Client {
     missed_tracks: BTreeSet<Track>,
     events_dropped: u64,
     own_notes: Vec<Note>,
+    /// It has had the flight recorder, and every event since.
+    has_past: bool,
+    wants_past_at_exit: bool,
 }
 
 impl Client {
@@ -58,8 +74,11 @@ impl Client {
             missed_tracks: BTreeSet::new(),
             events_dropped: 0,
             own_notes: Vec::new(),
+            has_past: false,
+            wants_past_at_exit: false,
         };
         client.queue(&Message::Hello(hello.clone()));
+        client.queue(&Message::Past(Past::Offered));
         client.flush();
         client
     }
@@ -76,9 +95,10 @@ impl Client {
         if self.is_connected() { self.unsent.len() } else { 0 }
     }
 
-    fn is_behind(&self) -> bool {
+    fn is_behind(&self, history: &History) -> bool {
         let is_recording = self.subscription.is_some_and(|subscription| subscription.events);
-        self.unsent.len() > if is_recording { MAX_BACKLOG_WHILE_RECORDING } else { MAX_BACKLOG }
+        self.unsent.len()
+            > if is_recording { MAX_BACKLOG_WHILE_RECORDING + history.flight.limit } else { MAX_BACKLOG }
     }
 
     fn queue(&mut self, message: &Message) {
@@ -100,6 +120,8 @@ impl Client {
         loop {
             match self.decoder.next_message() {
                 Ok(Some(Control::Subscribe(subscription))) => self.subscribe(subscription, history),
+                Ok(Some(Control::Recall { request })) => self.recall(Some(request), history),
+                Ok(Some(Control::RecallAtExit)) => self.wants_past_at_exit = true,
                 Ok(None) => return,
                 Err(_) => return self.socket = None,
             }
@@ -108,9 +130,11 @@ impl Client {
 
     fn subscribe(&mut self, subscription: Subscription, history: &History) {
         if let Some(current) = &mut self.subscription {
+            self.has_past &= subscription.events;
             return current.events = subscription.events;
         }
         self.subscription = Some(subscription);
+        self.queue(&Message::Settings(environment::settings()));
         let Some(window) = subscription.window else {
             self.owed = history.totals.clone();
             return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
@@ -123,6 +147,21 @@ impl Client {
         }
     }
 
+    fn recall(&mut self, request: Option<u64>, history: &History) {
+        let Some(subscription) = &mut self.subscription else { return };
+        (subscription.events, self.has_past) = (true, true);
+        // A viewer that asks again and again, and reads nothing, must not fill the program's memory.
+        let has_room = self.unsent.len() <= MAX_BACKLOG_WHILE_RECORDING;
+        if !has_room && self.is_behind(history) {
+            return self.socket = None;
+        }
+        self.queue(&Message::Settings(environment::settings()));
+        self.queue_definitions(history);
+        let since = if has_room { history.flight.since } else { history.last_event };
+        self.queue(&Message::Past(Past::Begins { request, since }));
+        history.flight.frames().filter(|_| has_room).for_each(|frames| self.unsent.extend(frames));
+    }
+
     fn queue_definitions(&mut self, history: &History) {
         for batch in history.definitions[self.definitions_sent..].chunks(256) {
             self.queue(&Message::Definitions(batch.to_vec()));
@@ -130,18 +169,21 @@ impl Client {
         self.definitions_sent = history.definitions.len();
     }
 
-    pub fn add_events(&mut self, events: &[Event], history: &History) {
+    pub fn add_events(&mut self, events: &[Event], details: &[(u64, Detail)], history: &History) {
         if let Some(aggregator) = &mut self.windowed {
             events.iter().for_each(|event| aggregator.add(event));
         }
         let Some(Subscription { events: true, window }) = self.subscription else { return };
         let window = window.unwrap_or(Interval::ALWAYS);
-        let wanted =
-            events.iter().filter(|event| event.time().is_none_or(|time| time.clip(window).is_some()));
-        if self.is_behind() {
+        let window = Interval::new(if self.has_past { 0 } else { window.start }, window.end);
+        let wanted = events.iter().filter(|event| event.overlaps(window));
+        if self.is_behind(history) {
             return self.events_dropped += wanted.filter(|event| event.time().is_some()).count() as u64;
         }
         self.queue_definitions(history);
+        if !details.is_empty() {
+            self.queue(&Message::Details(details.to_vec()));
+        }
         self.queue_events(wanted.copied().collect(), window);
     }
 
@@ -166,7 +208,7 @@ impl Client {
         let (update, busy) =
             own.as_ref().map_or((&round.update, &round.busy), |(update, busy)| (update, busy));
         self.owed.merge(update);
-        if self.is_behind() && !is_last {
+        if self.is_behind(history) && !is_last {
             return self
                 .missed_tracks
                 .extend(busy.iter().filter(|busy| !busy.stretches.is_empty()).map(|busy| busy.track));
@@ -182,6 +224,11 @@ impl Client {
         status.notes.extend_from_slice(&self.own_notes);
         self.queue(&Message::Status(status));
         if is_last {
+            // Libraries have been loaded since the start.
+            self.queue(&Message::Settings(environment::settings()));
+            if self.wants_past_at_exit && !self.has_past {
+                self.recall(None, history);
+            }
             self.queue(&Message::Goodbye);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocmtop_protocol::{Event, Note, Running, Status, now_ns};
+use rocmtop_protocol::{Detail, Event, Note, Running, Status, now_ns};
 
 use super::counters::{self, Sampler};
 use super::server::Server;
@@ -29,6 +29,7 @@ pub enum Pace {
 struct Sink<'a> {
     server: &'a mut Server,
     batch: &'a mut Vec<Event>,
+    details: Vec<(u64, Detail)>,
     count: u64,
 }
 
@@ -42,7 +43,8 @@ impl Sink<'_> {
     }
 
     fn flush(&mut self) {
-        self.server.add_events(self.batch);
+        self.server.add_events(self.batch, &self.details);
+        self.details.clear();
         self.count += self.batch.len() as u64;
         self.batch.clear();
     }
@@ -136,8 +138,11 @@ impl Collector {
         server.receive();
         let now = self.clock.synchronize();
         let elapsed_ms = (now - std::mem::replace(&mut self.last_pass, now)) / 1_000_000;
-        let mut sink = Sink { server, batch: &mut self.batch, count: 0 };
-        self.host.drain(&self.clock, &mut |event| sink.push(event));
+        let mut sink = Sink { server, batch: &mut self.batch, details: Vec::new(), count: 0 };
+        self.host.drain(&self.clock, &mut |event, detail| {
+            sink.details.extend(detail.and_then(|detail| Some((event.correlation()?, detail))));
+            sink.push(event);
+        });
         if let Some((reader, _)) = &mut self.device {
             reader.drain(&self.clock, now, &mut self.symbol_ids, &mut |event| sink.push(event));
         }
@@ -163,8 +168,9 @@ impl Collector {
             self.next_round = now + ROUND.as_nanos() as u64;
         }
 
-        let backlog = sink.server.flush();
-        if events > STORM_EVENTS_PER_MS * elapsed_ms.max(1) {
+        // A viewer that is taking the flight recorder gets a socket's worth at each pass.
+        let (backlog_before, backlog) = (sink.server.backlog(), sink.server.flush());
+        if events > STORM_EVENTS_PER_MS * elapsed_ms.max(1) || (backlog > 0 && backlog < backlog_before) {
             Pace::Storm
         } else if events > 0
             || backlog > 0

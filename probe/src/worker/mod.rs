@@ -6,6 +6,8 @@
 mod client;
 mod collector;
 mod counters;
+mod environment;
+mod flight;
 mod server;
 mod socket;
 

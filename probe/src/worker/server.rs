@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rocmtop_protocol::process::{self, ProcessKey};
-use rocmtop_protocol::{Aggregator, Event, Hello, Merge, Status, endpoint, settings};
+use rocmtop_protocol::{Aggregator, Detail, Event, Hello, Merge, Status, endpoint, settings};
 
 use super::client::{Client, History, Round};
 use super::socket::Socket;
-use crate::registry;
+use crate::{OPTIONS, registry};
 
 /// How long the launcher may take to say what it wants. Meanwhile events wait in their rings.
 const LAUNCHER_PATIENCE: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ impl Server {
             listener: None,
             clients: Vec::new(),
             aggregator: Aggregator::new(None),
-            history: History::default(),
+            history: History::new(OPTIONS.flight_bytes, since),
         };
         server.listen();
         server.greet_launcher();
@@ -90,19 +90,26 @@ impl Server {
         self.clients.retain(Client::is_connected);
     }
 
-    pub fn add_events(&mut self, events: &[Event]) {
+    pub fn add_events(&mut self, events: &[Event], details: &[(u64, Detail)]) {
+        if events.is_empty() {
+            return;
+        }
         self.history.definitions.append(&mut registry::lock().definitions);
+        let mut until = 0;
         for event in events {
             self.aggregator.add(event);
-            self.history.last_event = self.history.last_event.max(event.time().map_or(0, |time| time.end));
+            until = event.time().map_or(until, |time| time.end.max(until));
         }
-        self.clients.iter_mut().for_each(|client| client.add_events(events, &self.history));
+        self.history.last_event = self.history.last_event.max(until);
+        self.history.flight.add_events(events, details, until);
+        self.clients.iter_mut().for_each(|client| client.add_events(events, details, &self.history));
     }
 
     pub fn publish(&mut self, status: Status, is_last: bool) {
         self.history.definitions.append(&mut registry::lock().definitions);
         let (update, busy) = self.aggregator.take();
         self.history.totals.merge(&update);
+        self.history.flight.end_round(status.at);
         let round = Round { update, busy, status };
         self.clients.iter_mut().for_each(|client| client.publish(&round, &self.history, is_last));
     }
@@ -110,6 +117,10 @@ impl Server {
     /// Sends what the sockets will take, and returns how many bytes are left.
     pub fn flush(&mut self) -> usize {
         self.clients.iter_mut().for_each(Client::flush);
+        self.backlog()
+    }
+
+    pub fn backlog(&self) -> usize {
         self.clients.iter().map(Client::backlog).sum()
     }
 

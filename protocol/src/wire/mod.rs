@@ -3,7 +3,7 @@
 //! A frame is a little-endian `u32` length and one postcard value. Kinds of message that this release does
 //! not know are skipped, so a later one can add kinds without a new version.
 
-pub(crate) mod relative;
+pub mod relative;
 
 use std::marker::PhantomData;
 

@@ -132,7 +132,7 @@ impl Session {
                 return Added::Status;
             }
             Message::Goodbye => process.liveness = Liveness::Ended,
-            Message::Hello(_) | Message::Events(_) => {}
+            _ => {}
         }
         Added::Nothing
     }
