@@ -7,13 +7,14 @@ use std::borrow::Cow;
 
 pub use read::{Error, Reader};
 use rocmtop_protocol::wire::Framed;
-use rocmtop_protocol::{Interval, Message};
+use rocmtop_protocol::{Interval, Message, Note};
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
 
 pub const EXTENSION: &str = "rocmtop";
-const MAGIC: [u8; 8] = *b"\x89rocmtop";
-const VERSION: u32 = 1;
+pub(crate) const MAGIC: [u8; 8] = *b"\x89rocmtop";
+/// Version 1 has LZ4 blocks, and version 2 Zstandard frames.
+const VERSION: u32 = 2;
 /// A block ends with the entry that takes it past this.
 const BLOCK_BYTES: usize = 256 << 10;
 const MAX_BLOCK_BYTES: usize = BLOCK_BYTES + Entry::MAX_BYTES + 4;
@@ -22,12 +23,18 @@ const MAX_BLOCK_BYTES: usize = BLOCK_BYTES + Entry::MAX_BYTES + 4;
 pub struct Header {
     /// On the events' clock.
     pub started: u64,
-    /// The same moment, in nanoseconds since 1970.
+    /// The same moment, in nanoseconds since 1970; 0 if that is not known.
     pub started_unix: u64,
     /// The stretch of time that was asked for, if one was.
     pub window: Option<Interval>,
     /// The program that wrote the file, and its version.
     pub writer: String,
+}
+
+impl Header {
+    pub fn new(started: u64, started_unix: u64, window: Option<Interval>) -> Self {
+        Self { started, started_unix, window, writer: concat!("rocmtop ", env!("CARGO_PKG_VERSION")).into() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,10 +49,12 @@ enum Entry<'a> {
         process: u32,
     },
     End,
+    /// About the trace as a whole.
+    Note(Note),
 }
 
 impl Framed for Entry<'_> {
-    const KINDS: u8 = 4;
+    const KINDS: u8 = 5;
     const MAX_BYTES: usize = Message::MAX_BYTES + 16;
 }
 

@@ -1,7 +1,9 @@
 use std::io::{self, Read};
 
-use rocmtop_protocol::Message;
 use rocmtop_protocol::wire::Decoder;
+use rocmtop_protocol::{Message, Note};
+
+use zstd::bulk::Decompressor;
 
 use super::{Entry, Header, MAGIC, MAX_BLOCK_BYTES, VERSION, checksum};
 
@@ -22,34 +24,43 @@ pub enum Error {
 pub struct Reader<R: Read> {
     input: Blocks<R>,
     pub header: Header,
+    /// Those read so far.
+    pub notes: Vec<Note>,
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Error> {
-        let mut input = Blocks { input, offset: 0, block_start: 0, entries: Decoder::without_greeting() };
+        let mut input =
+            Blocks { input, offset: 0, block_start: 0, zstd: None, entries: Decoder::without_greeting() };
         match input.read(MAGIC.len()) {
             Ok(magic) if magic == MAGIC => {}
             Err(Error::Io(error)) => return Err(error.into()),
             _ => return Err(Error::NotARecording),
         }
         match input.read_u32()? {
-            VERSION => {}
+            1 => {}
+            VERSION => input.zstd = Some(Decompressor::new()?),
             0 => return Err(Error::Damaged(MAGIC.len() as u64)),
             newer => return Err(Error::Newer(newer)),
         }
         let Entry::Header(header) = input.next_entry()? else {
             return Err(Error::Damaged(input.block_start));
         };
-        Ok(Self { input, header })
+        Ok(Self { input, header, notes: Vec::new() })
     }
 
     /// A process's next message, or `None` in its place if its connection ended. `Ok(None)` is the file's end.
     pub fn next_message(&mut self) -> Result<Option<(u32, Option<Message>)>, Error> {
-        match self.input.next_entry()? {
-            Entry::Message { process, message } => Ok(Some((process, Some(message.into_owned())))),
-            Entry::Closed { process } => Ok(Some((process, None))),
-            Entry::End => Ok(None),
-            Entry::Header(_) => Err(Error::Damaged(self.input.block_start)),
+        loop {
+            match self.input.next_entry()? {
+                Entry::Message { process, message } => {
+                    return Ok(Some((process, Some(message.into_owned()))));
+                }
+                Entry::Closed { process } => return Ok(Some((process, None))),
+                Entry::End => return Ok(None),
+                Entry::Note(note) => self.notes.push(note),
+                Entry::Header(_) => return Err(Error::Damaged(self.input.block_start)),
+            }
         }
     }
 }
@@ -58,6 +69,8 @@ struct Blocks<R> {
     input: R,
     offset: u64,
     block_start: u64,
+    /// `None` for version 1.
+    zstd: Option<Decompressor<'static>>,
     entries: Decoder<Entry<'static>>,
 }
 
@@ -94,8 +107,11 @@ impl<R: Read> Blocks<R> {
         if checksum(plain_bytes, &compressed) != stated {
             return Err(damaged);
         }
-        self.entries
-            .feed(&lz4_flex::block::decompress(&compressed, plain_bytes as usize).map_err(|_| damaged)?);
+        let plain = match &mut self.zstd {
+            Some(zstd) => zstd.decompress(&compressed, plain_bytes as usize).ok(),
+            None => lz4_flex::block::decompress(&compressed, plain_bytes as usize).ok(),
+        };
+        self.entries.feed(&plain.ok_or(damaged)?);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rocmtop_protocol::*;
 
 use super::summary::*;
-use super::warnings;
+use super::{StepsReport, warnings};
 use crate::session::{Names, Process, Session};
 
 /// The part of a run that a summary covers.
@@ -46,6 +46,11 @@ impl Summary {
         summary
     }
 
+    pub fn add_steps(&mut self, steps: StepsReport) {
+        self.warnings.extend(steps.warning());
+        self.steps = Some(steps);
+    }
+
     /// Leaves out what only reports show: kernels by GPU and by process, copies by size, and counters.
     pub fn for_screen(session: &Session, scope: &Scope) -> Self {
         let (names, tallies) = (&session.names, &scope.tallies);
@@ -57,12 +62,16 @@ impl Summary {
             let (domain, name) = names.functions.get(function).clone();
             ApiRow { domain, name, times: times(timing) }
         });
+        // Another tool's trace may have the ranges and not the launches.
+        let has_launches = tallies.ranges.values().any(|range| range.gpu_ns > 0)
+            || session.processes.iter().any(|process| process.hello.key.start_time > 0);
         let ranges =
             tallies.ranges.iter().map(|(&range, &RangeTally { calls, total_ns, gpu_ns })| RangeRow {
                 name: names.ranges.get(range).clone(),
                 calls,
                 total_ns: (calls > 0).then_some(total_ns),
                 gpu_ns,
+                known_gpu_ns: has_launches.then_some(gpu_ns),
             });
         let copies = grouped(tallies.copies.iter().map(|(kind, tally)| (kind.direction, tally))).map(
             |(direction, tally)| CopyRow {
@@ -86,6 +95,7 @@ impl Summary {
             copies: longest_first(copies, |row| (Some(row.times.total_ns), row.direction)),
             counters: Vec::new(),
             findings: Vec::new(),
+            steps: None,
             ends: tallies.ends.map(|ends| ends.map(|kernel| landmark(names, &kernel))),
             window: session.window.map(|_| scope.period),
             copies_by_size: Vec::new(),
@@ -148,21 +158,30 @@ fn kernel_rows<'a>(
 fn copies_by_size(tallies: &Tallies) -> Vec<(String, Times)> {
     let sized = tallies.copies.iter().map(|(kind, tally)| ((kind.direction, kind.bytes), tally));
     let rows = grouped(sized).map(|((direction, bytes), tally)| {
-        let size = bytes.map_or("other_sizes".into(), |bytes| format!("{bytes}_bytes"));
-        (format!("{direction:?}_{size}"), times(&tally.timing))
+        (copy_name(&format!("{direction:?}"), bytes), times(&tally.timing))
     });
     rows.collect()
 }
 
+pub(super) fn copy_name(direction: &str, bytes: Option<u64>) -> String {
+    bytes.map_or(format!("{direction}_other_sizes"), |bytes| format!("{direction}_{bytes}_bytes"))
+}
+
+impl GapRow {
+    pub(super) fn new(edges_ns: &[u64], bucket: usize, gaps: Gaps) -> Self {
+        let (from_ns, to_ns) =
+            (bucket.checked_sub(1).map_or(0, |below| edges_ns[below]), edges_ns.get(bucket).copied());
+        Self { from_ns, to_ns, count: gaps.count, total_ns: gaps.total_ns, gaps }
+    }
+}
+
 pub(super) fn gap_rows(occupancy: &Occupancy) -> Vec<GapRow> {
-    let row = |(bucket, &gaps): (usize, &Gaps)| GapRow {
-        from_ns: bucket.checked_sub(1).map_or(0, |below| GAP_EDGES_NS[below]),
-        to_ns: GAP_EDGES_NS.get(bucket).copied(),
-        count: gaps.count,
-        total_ns: gaps.total_ns,
-        gaps,
-    };
-    occupancy.gaps.iter().enumerate().map(row).collect()
+    occupancy
+        .gaps
+        .iter()
+        .enumerate()
+        .map(|(bucket, &gaps)| GapRow::new(&GAP_EDGES_NS, bucket, gaps))
+        .collect()
 }
 
 fn gpu_row(scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
@@ -213,7 +232,12 @@ fn process_row(names: &Names, process: &Process) -> ProcessRow {
         pid: key.pid,
         command: command.clone(),
         rank: *rank,
-        runtime: process.status.as_ref().map(|status| status.runtime.clone()),
+        runtime: process
+            .status
+            .as_ref()
+            .map(|status| status.runtime.clone())
+            .filter(|runtime| !runtime.is_empty()),
+        settings: process.settings.clone(),
         kernels: Vec::new(),
         in_flight: longest_first(in_flight, |row| (Some(row.age_ns), row.gpu)),
     }
@@ -221,7 +245,8 @@ fn process_row(names: &Names, process: &Process) -> ProcessRow {
 
 fn counter_rows(names: &Names, process: &Process) -> Vec<CounterRow> {
     let row = |(&(gpu, counter), tally): (&(GpuIndex, Id), &CounterTally)| {
-        let ((name, unit), pid) = (names.counters.get(counter).clone(), Some(process.hello.key.pid));
+        let ((name, unit), pid) =
+            (names.counters.get(counter).clone(), Some(process.hello.key.pid).filter(|&pid| pid != 0));
         let mean = tally.sum / tally.samples as f64;
         CounterRow {
             gpu: index_of(names, gpu),

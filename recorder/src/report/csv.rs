@@ -27,5 +27,10 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         let direction = format!("{:?}", copy.direction);
         row(["copy", &direction, "", &direction], &copy.times, copy.bytes)?;
     }
+    for step in summary.steps.iter().flat_map(|steps| &steps.each) {
+        let ns = step.duration_ns;
+        let times = Times { calls: 1, total_ns: ns, min_ns: ns, max_ns: ns, ..Times::default() };
+        row(["step", &format!("{} #{}", step.name, step.number), "", ""], &times, None)?;
+    }
     table.flush()
 }

@@ -2,13 +2,15 @@
 
 mod build;
 mod csv;
-mod rpt;
+pub mod rpt;
+mod steps;
 mod summary;
 mod warnings;
 
 use std::io::{self, Write};
 
 pub use build::{Scope, percent};
+pub use steps::{StepRow, StepsReport, Total};
 pub use summary::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +34,7 @@ impl Format {
 
     pub fn write(self, summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::RptStyle => rpt::write(summary, out),
+            Self::RptStyle => rpt::Layout::of(summary).write(summary, &rpt::Options::default(), out),
             Self::Json => {
                 serde_json::to_writer_pretty(&mut *out, summary)?;
                 writeln!(out)

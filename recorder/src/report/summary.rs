@@ -1,10 +1,25 @@
 //! `--summary json` is this structure. Fields may be added, never changed; those that are skipped serve the
 //! screen and the rpt layout. `None` means unknown.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rocmtop_protocol::{Direction, Gaps, GpuIndex, Interval, Occupancy};
-use serde::Serialize;
+use rocmtop_protocol::{Direction, Gaps, GpuIndex, Interval, Occupancy, Shape};
+use serde::{Serialize, Serializer};
+
+use super::StepsReport;
+
+/// Another tool's trace may not say, which leaves the value empty or 0.
+pub(super) fn known<T: Default + PartialEq + Serialize, S: Serializer>(
+    value: &T,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    Some(value).filter(|&value| *value != T::default()).serialize(serializer)
+}
+
+fn known_bytes<S: Serializer>(&bytes: &u32, serializer: S) -> Result<S::Ok, S::Error> {
+    (bytes != Shape::UNKNOWN_BYTES).then_some(bytes).serialize(serializer)
+}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
@@ -21,6 +36,8 @@ pub struct Summary {
     pub copies: Vec<CopyRow>,
     pub counters: Vec<CounterRow>,
     pub findings: Vec<Finding>,
+    /// If they were asked for.
+    pub steps: Option<StepsReport>,
     /// The first kernel to start and the last to end.
     #[serde(skip)]
     pub ends: Option<[Landmark; 2]>,
@@ -42,11 +59,15 @@ impl Summary {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ProcessRow {
+    #[serde(serialize_with = "known")]
     pub host: String,
+    #[serde(serialize_with = "known")]
     pub pid: u32,
+    #[serde(serialize_with = "known")]
     pub command: String,
     pub rank: Option<u32>,
     pub runtime: Option<String>,
+    pub settings: BTreeMap<String, String>,
     pub kernels: Vec<KernelRow>,
     pub in_flight: Vec<InFlight>,
 }
@@ -60,6 +81,7 @@ pub struct InFlight {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct GpuRow {
+    #[serde(serialize_with = "known")]
     pub host: String,
     pub index: GpuIndex,
     pub pci: Option<String>,
@@ -117,9 +139,13 @@ pub struct KernelRow {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Launch {
+    #[serde(serialize_with = "known")]
     pub grid: [u32; 3],
+    #[serde(serialize_with = "known")]
     pub workgroup: [u16; 3],
+    #[serde(serialize_with = "known_bytes")]
     pub lds_bytes: u32,
+    #[serde(serialize_with = "known_bytes")]
     pub scratch_bytes: u32,
     pub vgprs: Option<u16>,
     pub agprs: Option<u16>,
@@ -140,7 +166,11 @@ pub struct RangeRow {
     pub calls: u64,
     /// Unknown until the range has ended once.
     pub total_ns: Option<u64>,
+    #[serde(skip)]
     pub gpu_ns: u64,
+    /// Unknown for a trace that does not link kernels to their launches.
+    #[serde(rename = "gpu_ns")]
+    pub known_gpu_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -157,6 +187,7 @@ pub struct CounterRow {
     /// The process that it counts.
     pub pid: Option<u32>,
     pub name: Arc<str>,
+    #[serde(serialize_with = "known")]
     pub unit: Arc<str>,
     pub samples: u64,
     pub mean: f64,

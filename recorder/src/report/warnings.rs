@@ -69,6 +69,8 @@ fn launches_without_dispatches(session: &Session, process: &Process) -> bool {
     let tallies = &process.tallies;
     // A window can hold a launch and not its kernel.
     had_time
+        // Another tool may have been asked for calls alone.
+        && process.hello.key.start_time > 0
         && session.window.is_none()
         && tallies.kernels.is_empty()
         && tallies.lost == 0

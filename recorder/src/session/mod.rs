@@ -1,9 +1,11 @@
 //! The merged state of every process that has reported. All ids in it are the session's own ([`Names`]).
 
+mod loader;
 mod names;
 
 use std::collections::BTreeMap;
 
+pub use loader::Loader;
 pub use names::Names;
 use names::Translation;
 use rocmtop_protocol::*;
@@ -27,6 +29,7 @@ pub struct Process {
     /// `None` until its first round is in.
     pub status: Option<Status>,
     pub liveness: Liveness,
+    pub settings: BTreeMap<String, String>,
     translation: Translation,
     occupancy: BTreeMap<Track, Occupancy>,
     complete_until: BTreeMap<Track, u64>,
@@ -39,6 +42,12 @@ impl Process {
 
     pub fn running(&self) -> &[Running] {
         self.status.as_ref().map_or(&[], |status| &status.running)
+    }
+
+    /// Up to when it is known whether it kept this GPU busy.
+    pub fn known_until(&self, gpu: GpuIndex) -> u64 {
+        let running = self.running().iter().filter(|running| running.gpu == gpu);
+        running.map(|running| running.since).fold(self.heard_at(), u64::min)
     }
 
     /// All of its work that began before this has been reported.
@@ -87,6 +96,7 @@ impl Session {
             tallies: Tallies::default(),
             status: None,
             liveness: Liveness::Running,
+            settings: BTreeMap::new(),
             occupancy: BTreeMap::new(),
             complete_until: BTreeMap::new(),
         });
@@ -132,7 +142,8 @@ impl Session {
                 return Added::Status;
             }
             Message::Goodbye => process.liveness = Liveness::Ended,
-            _ => {}
+            Message::Settings(settings) => process.settings = settings,
+            Message::Hello(_) | Message::Events(_) | Message::Details(_) | Message::Past(_) => {}
         }
         Added::Nothing
     }

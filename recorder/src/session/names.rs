@@ -105,8 +105,7 @@ impl Translation {
     }
 
     pub fn gpu(&mut self, names: &mut Names, index: GpuIndex) -> GpuIndex {
-        let unknown = || Gpu { index, pci: None, partition: 0, name: None, architecture: None };
-        *self.gpus.entry(index).or_insert_with(|| names.gpu_id(&self.host, unknown()))
+        *self.gpus.entry(index).or_insert_with(|| names.gpu_id(&self.host, Gpu::unknown(index)))
     }
 
     pub fn track(&mut self, names: &mut Names, track: Track) -> Track {

@@ -1,0 +1,201 @@
+//! Perfetto's own format. A slice's end always follows its start in the file; Perfetto sorts them by time.
+
+pub mod messages;
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use prost::Message;
+
+use self::messages::*;
+use super::file::File;
+use super::records::{Encoder, Record};
+use super::slices::{Argument, Form, Place, Slicer, Track};
+use super::{MANIFEST, Manifest};
+
+/// The first packet describes a track of this name, which holds the manifest.
+pub const OWN_TRACK: &str = "rocmtop";
+const OWN_TRACK_ID: u64 = 1;
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Process(u32),
+    Thread(u32, u32),
+    Track(Track),
+}
+
+pub struct Writer {
+    out: File,
+    slicer: Slicer,
+    tracks: HashMap<Key, u64>,
+    names: [HashMap<String, u64>; 4],
+    /// Goes out with the next packet.
+    new_names: Option<Interned>,
+    bytes: Vec<u8>,
+    flows: u64,
+    latest: u64,
+}
+
+impl Writer {
+    pub fn new(out: File) -> io::Result<Self> {
+        let (slicer, tracks, names, new_names, bytes, flows, latest) = Default::default();
+        let mut writer = Self { out, slicer, tracks, names, new_names, bytes, flows, latest };
+        let track =
+            TrackDescriptor { id: OWN_TRACK_ID, name: OWN_TRACK.into(), ..TrackDescriptor::default() };
+        writer.packet(Packet { track: Some(track), flags: STATE_CLEARED, ..Packet::default() })?;
+        Ok(writer)
+    }
+
+    fn packet(&mut self, packet: Packet) -> io::Result<()> {
+        self.bytes.clear();
+        self.bytes.push(PACKET_TAG);
+        Packet { sequence: 1, ..packet }.encode_length_delimited(&mut self.bytes)?;
+        self.out.write_all(&self.bytes)
+    }
+
+    fn event(&mut self, at: u64, event: TrackEvent) -> io::Result<()> {
+        let interned = self.new_names.take();
+        self.latest = self.latest.max(at);
+        self.packet(Packet {
+            timestamp: Some(at),
+            event: Some(event),
+            interned,
+            flags: NEEDS_STATE,
+            ..Packet::default()
+        })
+    }
+
+    fn intern(&mut self, list: usize, text: &str) -> u64 {
+        if let Some(&id) = self.names[list].get(text) {
+            return id;
+        }
+        let id = self.names[list].len() as u64 + 1;
+        self.names[list].insert(text.into(), id);
+        self.new_names.get_or_insert_default().lists()[list].push(Name { id, text: text.into() });
+        id
+    }
+
+    fn described(
+        &mut self,
+        key: Key,
+        describe: impl FnOnce(&mut Self) -> io::Result<TrackDescriptor>,
+    ) -> io::Result<u64> {
+        if let Some(&id) = self.tracks.get(&key) {
+            return Ok(id);
+        }
+        let descriptor = describe(self)?;
+        let id = OWN_TRACK_ID + 1 + self.tracks.len() as u64;
+        self.tracks.insert(key, id);
+        self.packet(Packet { track: Some(TrackDescriptor { id, ..descriptor }), ..Packet::default() })
+            .map(|()| id)
+    }
+
+    /// Lanes share a name, so Perfetto shows them as one track.
+    fn track(&mut self, track: &Track, counter_name: &str, record: &Record<'_>) -> io::Result<u64> {
+        let (pid, nothing) = (track.pid, TrackDescriptor::default);
+        self.described(Key::Track(track.clone()), |writer| {
+            let process = ProcessDescriptor { pid, name: record.process.about.hello.command.clone() };
+            let process = writer.described(Key::Process(pid), |_| {
+                Ok(TrackDescriptor { process: Some(process), ..nothing() })
+            })?;
+            let mut thread = |tid: u32| {
+                // Perfetto takes thread 0 for the kernel's idle task.
+                let thread = Some(ThreadDescriptor { pid, tid: if tid == 0 { pid } else { tid } });
+                writer.described(Key::Thread(pid, tid), |_| Ok(TrackDescriptor { thread, ..nothing() }))
+            };
+            let (parent, name) = match track.place {
+                Place::Queue(gpu, queue) => (process, format!("GPU {gpu} queue {queue}")),
+                Place::Copies(Some(gpu)) => (process, format!("GPU {gpu} copies")),
+                Place::Copies(None) => (process, "Copies".into()),
+                Place::Calls(tid, ref domain) => (thread(tid)?, domain.to_uppercase()),
+                Place::Ranges(tid, _) => (thread(tid)?, "ROCTx".into()),
+                Place::Counter(_, counter) => {
+                    let counter =
+                        Some(CounterDescriptor { unit: record.process.counters[counter].unit.clone() });
+                    return Ok(TrackDescriptor {
+                        parent: process,
+                        name: counter_name.into(),
+                        counter,
+                        ..nothing()
+                    });
+                }
+            };
+            Ok(TrackDescriptor { parent, name, ..nothing() })
+        })
+    }
+
+    fn annotation(&mut self, key: &str, value: &Argument<'_>) -> Annotation {
+        let named = Annotation { name: self.intern(Interned::ANNOTATIONS, key), ..Annotation::default() };
+        match *value {
+            Argument::Count(count) => Annotation { count: Some(count), ..named },
+            Argument::Signed(signed) => Annotation { signed: Some(signed), ..named },
+            Argument::Sides([x, y, z]) => Annotation { text: Some(format!("{x},{y},{z}")), ..named },
+            // These hardly ever repeat.
+            Argument::Text(text) if ["params", MANIFEST].contains(&key) => {
+                Annotation { text: Some(text.into()), ..named }
+            }
+            Argument::Text(text) => {
+                Annotation { interned_text: Some(self.intern(Interned::TEXTS, text)), ..named }
+            }
+        }
+    }
+
+    fn named(&mut self, category: &str, name: &str, track: u64) -> TrackEvent {
+        let (category, name) =
+            (self.intern(Interned::CATEGORIES, category), self.intern(Interned::EVENTS, name));
+        TrackEvent { category, name, track, ..TrackEvent::default() }
+    }
+
+    fn flow(&mut self, phase: u8, track: u64, at: u64) -> io::Result<()> {
+        let flow = Some(FlowEnd { phase: phase.into(), id: self.flows, binds_to_enclosing: true });
+        let event = TrackEvent { flow, ..self.named("launch", "launch", track) };
+        self.event(at, event)
+    }
+}
+
+impl Encoder for Writer {
+    fn write(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let Some(slice) = self.slicer.slice(record) else { return Ok(()) };
+        let (track, time) = (self.track(&slice.track, &slice.name, record)?, record.time);
+        let kind = match slice.form {
+            Form::Span => BEGIN,
+            Form::Instant => INSTANT,
+            Form::Counter(value) => {
+                return self.event(
+                    time.start,
+                    TrackEvent { kind: COUNTER, track, value: Some(value), ..TrackEvent::default() },
+                );
+            }
+        };
+        let annotations = slice.arguments.iter().map(|(key, value)| self.annotation(key, value)).collect();
+        let event = TrackEvent { kind, annotations, ..self.named(slice.category, &slice.name, track) };
+        self.event(time.start, event)?;
+        if let Some((from, at)) = &slice.flows_from {
+            let from = self.track(from, "", record)?;
+            self.flows += 1;
+            self.flow(b's', from, *at)?;
+            self.flow(b'f', track, time.start)?;
+        }
+        if kind == BEGIN {
+            self.event(time.end, TrackEvent { kind: END, track, ..TrackEvent::default() })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+
+    fn bytes_written(&self) -> u64 {
+        self.out.bytes_written
+    }
+
+    fn finish(&mut self, manifest: &Manifest) -> io::Result<()> {
+        let name = if manifest.is_complete() { "end of trace" } else { "end of INCOMPLETE trace" };
+        let annotations = vec![self.annotation(MANIFEST, &Argument::Text(&manifest.to_json()))];
+        let event = TrackEvent { kind: INSTANT, annotations, ..self.named(OWN_TRACK, name, OWN_TRACK_ID) };
+        self.event(self.latest, event)?;
+        self.out.finish()
+    }
+}

@@ -1,0 +1,206 @@
+//! Turns messages into records that an encoder can write one by one: with names, and with each launch and its
+//! work knowing of one another. Either can come first, so an event waits a while for the other.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use foldhash::HashMap;
+use rocmtop_protocol::*;
+
+use super::catalog::Process;
+use super::{Export, Manifest};
+use crate::Sink;
+
+const MAX_WAITING: usize = 1 << 16;
+/// How much a live recording can lose to waiting, if the viewer is killed.
+const MAX_WAIT_NS: u64 = 1_000_000_000;
+/// More than can be waiting, or be queued on a GPU.
+const LINKS_KEPT: usize = 1 << 17;
+/// No real pid is this large.
+const FIRST_SPARE_PID: u32 = 1 << 22;
+
+/// What a call put on a GPU.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Kernel(Id),
+    Copy(Direction),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Link {
+    pub call: Option<ApiCall>,
+    /// The first.
+    pub work: Option<Work>,
+}
+
+pub struct Record<'a> {
+    pub process: &'a Process,
+    pub event: &'a Event,
+    pub time: Interval,
+    pub detail: Option<&'a Detail>,
+    pub link: Link,
+}
+
+impl<'a> Record<'a> {
+    /// The kernel that this call launched. A graph's launch has no one kernel.
+    pub fn launched(&self, call: &ApiCall) -> Option<&'a str> {
+        let function = &self.process.functions[call.function].name;
+        match self.link.work {
+            Some(Work::Kernel(symbol)) if function.contains("Launch") && !function.contains("Graph") => {
+                Some(&self.process.symbols[symbol].name)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn arguments(&self) -> Option<(&'a str, Option<i64>)> {
+        let Detail::Call { arguments, result } = self.detail? else { return None };
+        Some((arguments, *result))
+    }
+}
+
+pub trait Encoder {
+    fn write(&mut self, record: &Record<'_>) -> io::Result<()>;
+
+    fn flush(&mut self) -> io::Result<()>;
+
+    fn bytes_written(&self) -> u64;
+
+    fn finish(&mut self, manifest: &Manifest) -> io::Result<()>;
+}
+
+pub struct Records {
+    encoder: Box<dyn Encoder>,
+    processes: Vec<Process>,
+    places: BTreeMap<u32, usize>,
+    notes: Vec<Note>,
+    details: HashMap<u64, Detail>,
+    waiting: VecDeque<(usize, Event, Option<Detail>)>,
+    /// The newer, then the older, which is dropped when the newer is full.
+    links: [HashMap<(usize, u64), Link>; 2],
+}
+
+impl Records {
+    pub fn new(encoder: Box<dyn Encoder>) -> Self {
+        let (processes, places, notes, details, waiting, links) = Default::default();
+        Self { encoder, processes, places, notes, details, waiting, links }
+    }
+
+    fn add(&mut self, place: usize, event: &Event) {
+        match *event {
+            Event::Lost { count, .. } => {
+                let lost = &mut self.processes[place].about.lost;
+                return *lost = lost.saturating_add(count);
+            }
+            _ if let Some(time) = event.time()
+                && time.end < time.start =>
+            {
+                return self.processes[place].about.lost += 1;
+            }
+            Event::Progress { .. } => return,
+            _ => {}
+        }
+        if let Some(correlation) = event.correlation() {
+            if self.links[0].len() == LINKS_KEPT {
+                self.links.swap(0, 1);
+                self.links[0].clear();
+            }
+            let [newer, older] = &mut self.links;
+            let link = newer
+                .entry((place, correlation))
+                .or_insert_with_key(|key| older.remove(key).unwrap_or_default());
+            match *event {
+                Event::Api(call) => link.call = Some(call),
+                Event::Kernel(kernel) => _ = link.work.get_or_insert(Work::Kernel(kernel.symbol)),
+                Event::Copy(copy) => _ = link.work.get_or_insert(Work::Copy(copy.direction)),
+                _ => {}
+            }
+        }
+        self.waiting.push_back((place, *event, event.take_detail(&mut self.details)));
+    }
+
+    /// Writes all that need not wait, and all that ended by `overdue`.
+    fn release(&mut self, overdue: impl Fn(&Process) -> u64) -> io::Result<()> {
+        while let Some((place, event, detail)) = self.waiting.front() {
+            let (process, time) = (&self.processes[*place], event.time().unwrap_or_default());
+            let link = event
+                .correlation()
+                .and_then(|id| self.links.iter().find_map(|links| links.get(&(*place, id))));
+            let lacks_its_other_half = link.is_some_and(|link| match event {
+                Event::Api(call) => link.work.is_none() && process.functions[call.function].may_enqueue,
+                _ => link.call.is_none() && process.has_calls(),
+            });
+            if lacks_its_other_half && time.end > overdue(process) && self.waiting.len() < MAX_WAITING {
+                break;
+            }
+            let link = link.copied().unwrap_or_default();
+            self.encoder.write(&Record { process, event, time, detail: detail.as_ref(), link })?;
+            self.waiting.pop_front();
+        }
+        Ok(())
+    }
+}
+
+impl Sink for Records {
+    fn message(&mut self, process: u32, message: &Message) -> io::Result<()> {
+        if let Message::Hello(hello) = message {
+            let is_free = hello.key.pid != 0 && self.processes.iter().all(|other| other.pid != hello.key.pid);
+            let pid = if is_free { hello.key.pid } else { FIRST_SPARE_PID + self.processes.len() as u32 };
+            self.places.insert(process, self.processes.len());
+            self.processes.push(Process::new(pid, hello));
+        }
+        let Some(&place) = self.places.get(&process) else { return Ok(()) };
+        let process = &mut self.processes[place];
+        match message {
+            Message::Definitions(definitions) => {
+                definitions.iter().for_each(|definition| process.define(definition))
+            }
+            Message::Settings(settings) => process.about.settings.clone_from(settings),
+            Message::Status(status) => {
+                process.about.until = status.at;
+                process.about.runtime.clone_from(&status.runtime);
+                process.about.notes.clone_from(&status.notes);
+            }
+            Message::Goodbye => process.said_goodbye = true,
+            Message::Details(details) => self.details = details.iter().cloned().collect(),
+            Message::Events(events) => {
+                events.iter().for_each(|event| self.add(place, event));
+                self.release(|_| 0)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn closed(&mut self, process: u32) -> io::Result<()> {
+        if let Some(place) = self.places.remove(&process) {
+            self.processes[place].about.vanished = !self.processes[place].said_goodbye;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, note: &Note) -> io::Result<()> {
+        self.notes.push(note.clone());
+        Ok(())
+    }
+}
+
+impl Export for Records {
+    fn flush(&mut self) -> io::Result<()> {
+        let is_over = |process: &Process| process.said_goodbye || process.about.vanished;
+        self.release(|process| {
+            if is_over(process) { u64::MAX } else { process.about.until.saturating_sub(MAX_WAIT_NS) }
+        })?;
+        self.encoder.flush()
+    }
+
+    fn bytes_written(&self) -> u64 {
+        self.encoder.bytes_written()
+    }
+
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
+        self.release(|_| u64::MAX)?;
+        let processes = self.processes.into_iter().map(|process| (process.pid, process.about)).collect();
+        self.encoder.finish(&Manifest { notes: self.notes, processes })
+    }
+}

@@ -1,0 +1,136 @@
+//! What is known of a staged process besides its events, and the ids of its names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+use rocmtop_protocol::process::ProcessKey;
+use rocmtop_protocol::*;
+
+/// Past this many range names, or paths of nested ones, the rest share one. Programs put step numbers in them.
+pub const MAX_RANGES: usize = 1 << 18;
+pub const OTHER_RANGES: &str = "(other ranges)";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    /// It ran on when the recording ended.
+    Open,
+    Vanished,
+    Goodbye,
+}
+
+pub struct Process {
+    pub hello: Hello,
+    /// The last.
+    pub status: Status,
+    pub settings: BTreeMap<String, String>,
+    pub ending: Ending,
+    pub definitions: Vec<Definition>,
+    /// Events that the trace had and that cannot be used.
+    pub lost: u64,
+    /// For a file that names its GPUs by handles, whose order is known only at its end.
+    pub gpu_numbers: Option<HashMap<GpuIndex, GpuIndex>>,
+    pub gpus_used: BTreeSet<GpuIndex>,
+    pub(super) ranges_of_threads: HashSet<(Id, u32)>,
+    pub(super) period: Option<Interval>,
+    /// If so, its events' ranges are places in `range_names`, until the linker has seen how they nest.
+    pub(super) is_imported: bool,
+    pub(super) range_names: Vec<String>,
+    ranges: Ids,
+    symbols: Ids,
+    functions: Ids,
+    counters: Ids,
+}
+
+#[derive(Default)]
+struct Ids(HashMap<Box<[u8]>, Id>);
+
+impl Ids {
+    #[inline]
+    fn get_or_define(&mut self, name: &[u8], define: impl FnOnce(Id, String)) -> Id {
+        if let Some(&id) = self.0.get(name) {
+            return id;
+        }
+        let id = self.0.len() as Id;
+        self.0.insert(name.into(), id);
+        define(id, String::from_utf8_lossy(name).into_owned());
+        id
+    }
+}
+
+impl Process {
+    pub(super) fn recorded(hello: Hello) -> Self {
+        Self {
+            period: Some(Interval::new(hello.since, hello.since)),
+            hello,
+            status: Status::default(),
+            settings: BTreeMap::new(),
+            ending: Ending::Open,
+            definitions: Vec::new(),
+            lost: 0,
+            gpu_numbers: None,
+            gpus_used: BTreeSet::new(),
+            ranges_of_threads: HashSet::default(),
+            is_imported: false,
+            range_names: Vec::new(),
+            ranges: Ids::default(),
+            symbols: Ids::default(),
+            functions: Ids::default(),
+            counters: Ids::default(),
+        }
+    }
+
+    pub(super) fn imported(pid: u32) -> Self {
+        let key = ProcessKey { host: String::new(), pid_namespace: 0, pid, start_time: 0 };
+        let hello = Hello { key, command: String::new(), rank: None, since: 0 };
+        Self { period: None, ending: Ending::Goodbye, is_imported: true, ..Self::recorded(hello) }
+    }
+
+    /// Time 0 is what a trace has for a record without one.
+    #[inline]
+    pub fn cover(&mut self, time: Interval) {
+        if time.end > 0 {
+            let period = self.period.get_or_insert(time);
+            *period = Interval::new(period.start.min(time.start), period.end.max(time.end));
+        }
+    }
+
+    #[inline]
+    pub fn symbol(&mut self, name: &[u8], registers: Option<Registers>) -> Id {
+        self.symbols
+            .get_or_define(name, |id, name| self.definitions.push(Definition::Symbol { id, name, registers }))
+    }
+
+    #[inline]
+    pub fn function(&mut self, domain: &str, name: &[u8]) -> Id {
+        let define =
+            |id, name| self.definitions.push(Definition::Function { id, domain: domain.into(), name });
+        self.functions.get_or_define(name, define)
+    }
+
+    pub fn counter(&mut self, name: &[u8], unit: &str) -> Id {
+        let define = |id, name| self.definitions.push(Definition::Counter { id, name, unit: unit.into() });
+        self.counters.get_or_define(name, define)
+    }
+
+    pub fn range(&mut self, name: &[u8]) -> Id {
+        let has_room = self.range_names.len() < MAX_RANGES || self.ranges.0.contains_key(name);
+        let name = if has_room { name } else { OTHER_RANGES.as_bytes() };
+        self.ranges.get_or_define(name, |_, name| self.range_names.push(name))
+    }
+
+    /// Traces list all of a host's GPUs, and reports only those in use.
+    pub fn name_gpus<'a>(&mut self, gpus: impl Iterator<Item = &'a Gpu>) {
+        let used = gpus.filter(|gpu| self.gpus_used.contains(&gpu.index));
+        self.definitions.extend(used.cloned().map(Definition::Gpu));
+    }
+
+    /// A mark if it takes no time.
+    pub fn marker(&mut self, name: &[u8], thread: u32, time: Interval) -> Event {
+        let range = self.range(name);
+        if time.start == time.end {
+            Event::Mark { at: time.start, thread, range }
+        } else {
+            Event::Range(Range { range, thread, time })
+        }
+    }
+}
