@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         None => build_probe()?,
     };
     println!("cargo::rustc-env=PROBE_LIBRARY={}", probe.display());
+    println!("cargo::rustc-env=HIP_TABLE={}/tables/hip.txt", env::var("DEP_ROCMTOP_PROBE_DIR")?);
     Ok(())
 }
 

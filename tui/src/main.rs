@@ -11,6 +11,7 @@ mod live;
 mod output;
 mod procfs;
 mod recording;
+mod rtg;
 mod screen;
 mod source;
 
@@ -24,7 +25,10 @@ const FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
     let cli = Cli::from_arguments();
+    ffi::process::survive_file_size_limit();
     let outcome = match &cli.command {
+        Some(Command::Export(arguments)) => commands::export::run(&cli, arguments),
+        Some(Command::Diff(arguments)) => commands::diff::run(&cli, arguments),
         Some(Command::Env { dir, plain }) => commands::env::run(&cli, dir.as_deref(), *plain),
         Some(Command::Doctor) => commands::doctor::run(&cli),
         Some(Command::InternalDispatch { library }) => ffi::hip::fill_a_buffer(library).map(|()| 0),

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rocmtop_protocol::{endpoint, process};
+use rocmtop_recorder::report::rpt::Layout;
 use rocmtop_recorder::report::{Format, Summary};
 use rustix::fs::Access;
 
+use crate::cli::Cli;
 use crate::say;
 
 /// Replaces `%h`, `%p` and `%r`; `%%` is a percent sign. A process outside any job has rank 0.
@@ -33,29 +35,33 @@ pub fn expand(template: &Path, pid: u32) -> PathBuf {
 /// Fails now, and not after hours of the program's work, if nothing can be written at `template`.
 pub fn check_writable(template: &Path) -> Result<PathBuf> {
     let path = expand(template, std::process::id());
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     ensure!(!path.is_dir(), "{} is a directory; name a file", path.display());
-    rustix::fs::access(if path.exists() { &path } else { directory }, Access::WRITE_OK).with_context(
-        || {
-            format!(
-                "cannot write {}; choose a path in a directory that exists and is writable",
-                path.display()
-            )
-        },
-    )?;
-    Ok(path)
+    check_creatable(&path).map(|()| path)
+}
+
+pub fn check_creatable(path: &Path) -> Result<()> {
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    rustix::fs::access(if path.exists() { path } else { directory }, Access::WRITE_OK).with_context(|| {
+        format!("cannot write {}; choose a path in a directory that exists and is writable", path.display())
+    })
 }
 
 /// A report in one format, with the warnings that go to standard error beside it.
 pub struct Report {
     text: Vec<u8>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Report {
-    pub fn new(summary: &Summary, format: Format) -> io::Result<Self> {
+    /// `layout` replaces the summary's own figures in an rpt-style report.
+    pub fn new(summary: &Summary, layout: Option<Layout>, cli: &Cli) -> io::Result<Self> {
         let mut text = Vec::new();
-        format.write(summary, &mut text)?;
+        match cli.rpt_options() {
+            Some(options) => {
+                layout.unwrap_or_else(|| Layout::of(summary)).write(summary, &options, &mut text)?
+            }
+            None => cli.summary.unwrap_or_default().write(summary, &mut text)?,
+        }
         Ok(Self { text, warnings: summary.warnings.clone() })
     }
 

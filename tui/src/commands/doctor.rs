@@ -123,7 +123,7 @@ async fn dispatch(cli: &Cli, socket_dir: &Path, hip: &Path) -> Result<Summary> {
     let mut hub = Hub::new(None, None);
     let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
     let command: [OsString; 3] = [std::env::current_exe()?.into(), "internal-dispatch".into(), hip.into()];
-    let launch = Launch { command: &command, socket_dir, apis: cli.api, streams: Streams::Shared };
+    let launch = Launch { command: &command, socket_dir, cli, streams: Streams::Shared };
     hub.program = Some(launch.start(&launcher.path, hub.inputs.clone())?);
     if !hub.run_until(Duration::from_secs(60), |hub| !hub.program_is_running()).await {
         hub.program.iter().for_each(|program| program.signal(rustix::process::Signal::KILL));

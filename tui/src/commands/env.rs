@@ -17,7 +17,7 @@ pub fn run(cli: &Cli, directory: Option<&Path>, plain: bool) -> Result<u8> {
     // This machine's own preloads would not be found in a container.
     let inherited = |name: &str| std::env::var_os(name).filter(|_| directory.is_none());
     let mut text = Vec::new();
-    for (name, value) in probe::variables(&library, &socket_dir, cli.api, inherited) {
+    for (name, value) in probe::variables(&library, &socket_dir, cli, inherited) {
         let (name, value) = (name.as_bytes(), value.as_bytes());
         let quoted = value.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..]);
         text.extend(if plain {

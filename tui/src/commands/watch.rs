@@ -8,17 +8,20 @@ use rocmtop_protocol::{endpoint, now_ns};
 use rocmtop_recorder::report::Summary;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::plan::Plan;
 use crate::cli::Cli;
 use crate::diagnosis::{HOW_TO_START, Silence};
 use crate::hub::Hub;
 use crate::launch::{Launch, Streams};
 use crate::live::Live;
 use crate::output::{self, Report};
+use crate::recording::Recording;
+use crate::recording::paths::refuse_to_overwrite;
 use crate::screen::{self, Title};
 use crate::source::attach::Target;
-use crate::source::files::{DEMO_LABEL, Recordings};
+use crate::source::files::{self, DEMO_LABEL, Files};
 use crate::source::socket::LauncherSocket;
-use crate::{FAILURE, recording, say};
+use crate::{FAILURE, rtg, say};
 
 /// Lets the probes hear of a window before it begins.
 const WINDOW_LEAD_NS: u64 = 100_000_000;
@@ -27,7 +30,9 @@ const FOREVER: Duration = Duration::MAX;
 pub async fn run(cli: &Cli) -> Result<u8> {
     cli.summary_file.as_deref().map(output::check_writable).transpose()?;
     if let Some(template) = &cli.record {
-        recording::refuse_to_overwrite(&output::check_writable(template)?)?;
+        let path = output::expand(template, std::process::id());
+        refuse_to_overwrite(&path, "remove it, or record to another path")?;
+        output::check_creatable(&path)?;
     }
     if cli.demo || !cli.files.is_empty() {
         return browse(cli).await;
@@ -46,36 +51,17 @@ pub async fn run(cli: &Cli) -> Result<u8> {
     attach(cli, cli.attach.iter().map(|text| Target::parse(text)).collect::<Result<_>>()?, None).await
 }
 
-fn new_hub(cli: &Cli, started: u64) -> Hub {
-    Hub::new(cli.window(started), cli.shows_screen().then(|| Live::watching_since(started)))
-}
-
-fn start_recording(cli: &Cli, hub: &mut Hub, pid: u32, started: u64) -> Result<()> {
-    cli.record
-        .as_deref()
-        .map_or(Ok(()), |template| hub.start_recording(output::expand(template, pid), started))
-}
-
-/// Ends any recording, and sums up.
-fn conclude(hub: &mut Hub) -> Summary {
-    hub.stop_recording();
-    if let Some(reason) = hub.silence() {
-        hub.session.note(reason, true);
-    }
-    Summary::of(&hub.session)
-}
-
 fn summary_path(cli: &Cli, hub: &Hub) -> Option<PathBuf> {
     let pid = hub.program.as_ref().map_or(std::process::id(), |program| program.pid);
     cli.summary_file.as_deref().map(|template| output::expand(template, pid))
 }
 
-fn deliver(cli: &Cli, hub: &Hub, summary: &Summary) -> Result<()> {
+fn deliver(cli: &Cli, hub: &Hub, report: &Report) -> Result<()> {
     let file = summary_path(cli, hub);
     if cli.headless && cli.summary.is_none() && file.is_none() {
-        summary.warnings.iter().for_each(|warning| say(warning));
+        report.warnings.iter().for_each(|warning| say(warning));
     } else {
-        Report::new(summary, cli.summary.unwrap_or_default())?.deliver(file.as_deref())?;
+        report.deliver(file.as_deref())?;
     }
     hub.recorded
         .iter()
@@ -84,24 +70,33 @@ fn deliver(cli: &Cli, hub: &Hub, summary: &Summary) -> Result<()> {
 }
 
 async fn browse(cli: &Cli) -> Result<u8> {
-    let recordings = Recordings::open(cli)?;
-    let mut hub = Hub::new(recordings.window, cli.shows_screen().then(Live::default));
-    if cli.demo && cli.shows_screen() {
-        recordings.play(&hub);
+    let mut hub = Hub::new(None, cli.shows_screen().then(Live::default));
+    if cli.demo && cli.shows_screen() && cli.selection.step.is_none() {
+        files::play_demo(&hub)?;
         return Ok(screen::run(&mut hub, Title::Demo).await?.status());
     }
-    recordings.load(&mut hub);
+    let files = if cli.demo {
+        Files::demo(&cli.selection)?
+    } else {
+        Files::open(&cli.files, &cli.selection).map_err(files::suggest_running)?
+    };
+    let wants_report = !cli.shows_screen() || cli.summary_file.is_some();
+    let layout =
+        files.load(&mut hub, &cli.probe.filters(), cli.rpt_options().filter(|_| wants_report), Vec::new())?;
     if cli.demo {
         hub.session.note(DEMO_LABEL, false);
     }
     let mut status = 0;
     if cli.shows_screen() {
         let names: Vec<_> = cli.files.iter().map(|path| path.display().to_string()).collect();
-        status = screen::run(&mut hub, Title::Recording(names.join(" "))).await?.status();
+        status =
+            screen::run(&mut hub, if cli.demo { Title::Demo } else { Title::Recording(names.join(" ")) })
+                .await?
+                .status();
     }
-    if !cli.shows_screen() || cli.summary_file.is_some() {
-        let summary = conclude(&mut hub);
-        deliver(cli, &hub, &summary)?;
+    if wants_report {
+        let report = Report::new(&hub.summary(), layout, cli)?;
+        deliver(cli, &hub, &report)?;
     }
     Ok(status)
 }
@@ -119,10 +114,15 @@ pub async fn drain(hub: &mut Hub) {
 
 async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     let started = now_ns();
-    let mut hub = new_hub(cli, started);
+    let (mut plan, mut hub) = Plan::new(cli, started)?;
+    if let Some(files) = rtg::files(cli) {
+        output::check_creatable(&files.name.with_added_extension("0"))?;
+        rtg::explain(cli);
+        hub.add_recording(Recording::per_process(files, started, hub.session.window))?;
+    }
     let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
     let streams = if cli.shows_screen() { Streams::Spooled } else { Streams::Shared };
-    let program = Launch { command: &cli.program, socket_dir, apis: cli.api, streams }
+    let program = Launch { command: &cli.program, socket_dir, cli, streams }
         .start(&launcher.path, hub.inputs.clone())?;
     let (pid, command) = (program.pid, program.command.clone());
     let how_to_attach = format!("attach with: rocmtop --attach {pid}");
@@ -134,20 +134,19 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     }
     hub.program = Some(program);
     // The program runs by now, so a failure here must not take it down with us.
-    if let Err(error) = start_recording(cli, &mut hub, pid, started) {
-        hub.session.note(format!("{error:#}"), false);
-        hub.recording_failed = true;
+    if let Err(error) = plan.start_recording(&mut hub, pid, false) {
+        hub.fail_recording(format!("{error:#}"));
     }
 
     let (mut ending, mut of_window) = (Ok(screen::Ending::Quit), None);
     if cli.shows_screen() {
         ending = screen::run(&mut hub, Title::Live(command)).await;
     } else {
-        of_window = conclude_after_window(cli, &mut hub).await;
+        of_window = conclude_early(cli, &mut plan, &mut hub).await;
         hub.run_until(FOREVER, |hub| !hub.program_is_running()).await;
     }
     drain(&mut hub).await;
-    let summary = of_window.unwrap_or_else(|| conclude(&mut hub));
+    let (summary, report) = of_window.unwrap_or_else(|| plan.conclude(&mut hub))?;
     let status = hub.program.as_ref().and_then(|program| program.status);
     if let Some(spool) = hub.program.as_mut().and_then(|program| program.spool.as_mut())
         && (spool.print().is_err() || status.is_none())
@@ -156,7 +155,7 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     }
     // A cache: the report itself is not at stake.
     _ = output::remember(&summary, socket_dir);
-    deliver(cli, &hub, &summary)?;
+    deliver(cli, &hub, &report)?;
     if status.is_none() {
         say(&format!("process {pid} runs on; {how_to_attach}"));
     }
@@ -164,27 +163,45 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     Ok(status.filter(|&status| status != 0).unwrap_or(own_status))
 }
 
-/// A program may run for days after the window, so the files are finished as soon as the window's kernels are.
-async fn conclude_after_window(cli: &Cli, hub: &mut Hub) -> Option<Summary> {
-    let end = hub.session.window?.end;
-    let is_over = |hub: &Hub| hub.has_links() && hub.all_report(|process| process.complete_until() >= end);
-    hub.run_until(FOREVER, |hub| !hub.program_is_running() || is_over(hub)).await;
-    let summary = hub.program_is_running().then(|| conclude(hub))?;
+/// Whether the part of the run that was asked for is over, and its kernels have been reported.
+fn has_its_part(hub: &Hub) -> bool {
+    let is_past = |end: u64| hub.has_links() && hub.all_report(|process| process.complete_until() >= end);
+    hub.session.window.is_some_and(|window| is_past(window.end)) || has_its_count(hub)
+}
+
+fn has_its_count(hub: &Hub) -> bool {
+    hub.counted.as_ref().is_some_and(|counted| counted.is_over(&hub.session))
+}
+
+/// A program may run for days after that part, so the files are finished at once.
+async fn conclude_early(cli: &Cli, plan: &mut Plan<'_>, hub: &mut Hub) -> Option<Result<(Summary, Report)>> {
+    hub.run_until(FOREVER, |hub| !hub.program_is_running() || has_its_part(hub)).await;
+    let outcome = hub.program_is_running().then(|| plan.conclude(hub))?;
     // A stream, such as /dev/stdout, would get the report twice.
     let is_file = |path: &PathBuf| path.symlink_metadata().map_or(true, |metadata| metadata.is_file());
-    if let Some(path) = summary_path(cli, hub).filter(is_file) {
+    if let (Some(path), Ok((_, report))) = (summary_path(cli, hub).filter(is_file), &outcome) {
         // A failure is reported when the report is delivered, at the end.
-        _ = Report::new(&summary, cli.summary.unwrap_or_default()).map(|report| report.save(&path));
+        _ = report.save(&path);
     }
-    Some(summary)
+    Some(outcome)
 }
 
 /// `last_run_in` is where to look for a report if nothing is running.
 async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> Result<u8> {
-    let started = now_ns() + if cli.window(0).is_some() { WINDOW_LEAD_NS } else { 0 };
-    let mut hub = new_hub(cli, started);
+    let started = now_ns()
+        + if cli.selection.is_bounded() || cli.selection.step.is_some() || cli.needs_every_event() {
+            WINDOW_LEAD_NS
+        } else {
+            0
+        };
+    let (mut plan, mut hub) = Plan::new(cli, started)?;
     let title = Title::Live(targets.iter().map(Target::to_string).collect::<Vec<_>>().join(", "));
-    let is_snapshot = !cli.shows_screen() && cli.window(0).is_none() && cli.record.is_none();
+    let is_snapshot = !cli.shows_screen()
+        && hub.session.window.is_none()
+        && cli.record.is_none()
+        && !cli.needs_every_event()
+        && hub.steps.is_none()
+        && hub.triggers.is_none();
     hub.targets = targets;
     match (hub.scan().map(Target::silence), last_run_in) {
         (None, _) => {}
@@ -192,7 +209,7 @@ async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> 
         (Some(_), Some(socket_dir)) if is_snapshot => return report_last_run(cli, &hub, socket_dir),
         (Some(Silence::ForNow(reason) | Silence::ForGood(reason)), _) => bail!(reason),
     }
-    start_recording(cli, &mut hub, std::process::id(), started)?;
+    plan.start_recording(&mut hub, std::process::id(), cli.selection.delay.is_none())?;
 
     let mut status = 0;
     if cli.shows_screen() {
@@ -209,9 +226,9 @@ async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> 
             follow(&mut hub).await?;
         }
     }
-    let summary = conclude(&mut hub);
+    let (_, report) = plan.conclude(&mut hub)?;
     if !hub.session.processes.is_empty() {
-        deliver(cli, &hub, &summary)?;
+        deliver(cli, &hub, &report)?;
     }
     Ok(if hub.recording_failed { FAILURE } else { status })
 }
@@ -220,16 +237,18 @@ async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> 
 async fn follow(hub: &mut Hub) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let end = hub.session.window.map_or(u64::MAX, |window| window.end);
-    if end == u64::MAX {
+    if end == u64::MAX && hub.counted.is_none() {
         say("following until the program ends; Ctrl-C stops here and reports");
     }
     let until_the_end = async {
-        hub.run_until(FOREVER, |hub| !hub.has_links() || now_ns() > end).await;
-        // Kernels that straddle the end get a moment to finish.
-        hub.run_until(Duration::from_secs(1), |hub| {
-            hub.all_report(|process| process.complete_until() >= end)
+        hub.run_until(FOREVER, |hub| !hub.has_links() || now_ns() > end || has_its_count(hub)).await;
+        // A large flight recorder may take longer to arrive than the window lasts.
+        hub.run_until(Duration::from_secs(60), |hub| {
+            hub.recordings.iter().all(|recording| !recording.is_taking_past())
         })
         .await;
+        // Kernels that straddle the end get a moment to finish.
+        hub.run_until(Duration::from_secs(1), |hub| !hub.has_links() || has_its_part(hub)).await;
     };
     tokio::select! {
         () = until_the_end => {}

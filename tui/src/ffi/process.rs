@@ -43,20 +43,29 @@ extern "C" fn pass_on(signal: c_int, origin: *mut libc::siginfo_t, _context: *mu
     }
 }
 
-/// From now on, signals are kept for the program. Those that we inherited as ignored stay so, for it too.
-pub fn catch_signals() {
-    for signal in PASSED_ON {
-        // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that `SA_SIGINFO` asks for.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &raw mut action);
-            if action.sa_sigaction != libc::SIG_IGN {
-                action.sa_sigaction = pass_on as *const () as usize;
-                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-                libc::sigaction(signal, &raw const action, std::ptr::null_mut());
-            }
+/// A signal that we inherited as ignored stays so, for the program too. A handler is not inherited.
+fn handle(signal: c_int, handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)) {
+    // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that `SA_SIGINFO` asks for.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        if action.sa_sigaction != libc::SIG_IGN {
+            action.sa_sigaction = handler as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+            libc::sigaction(signal, &raw const action, std::ptr::null_mut());
         }
     }
+}
+
+/// From now on, signals are kept for the program, but for those in `own`.
+pub fn catch_signals(own: &[c_int]) {
+    PASSED_ON.into_iter().filter(|signal| !own.contains(signal)).for_each(|signal| handle(signal, pass_on));
+}
+
+/// Makes `ulimit -f` fail a write, as a full disk does, where it would kill us.
+pub fn survive_file_size_limit() {
+    extern "C" fn carry_on(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
+    handle(libc::SIGXFSZ, carry_on);
 }
 
 pub fn pass_signals_to(pid: u32) {

@@ -9,11 +9,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use rocmtop_protocol::settings::{self, Apis};
+use rocmtop_protocol::settings;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 
 use self::spool::Spool;
+use crate::cli::Cli;
 use crate::hub::{Input, Inputs};
 use crate::{diagnosis, ffi};
 
@@ -49,7 +50,7 @@ pub enum Streams {
 pub struct Launch<'a> {
     pub command: &'a [OsString],
     pub socket_dir: &'a Path,
-    pub apis: Apis,
+    pub cli: &'a Cli,
     pub streams: Streams,
 }
 
@@ -69,12 +70,12 @@ impl Launch<'_> {
         let (program, arguments) = self.command.split_first().context("no program to run")?;
         let mut command = Command::new(program);
         command.args(arguments).env(settings::LAUNCHER, launcher);
-        command.envs(probe::variables(&probe::unpack()?, self.socket_dir, self.apis, |name| {
+        command.envs(probe::variables(&probe::unpack()?, self.socket_dir, self.cli, |name| {
             std::env::var_os(name)
         }));
         let spool = (self.streams == Streams::Spooled).then(|| Spool::capture(&mut command)).transpose()?;
         if self.streams == Streams::Shared {
-            ffi::process::catch_signals();
+            ffi::process::catch_signals(&self.cli.trigger_signals());
         }
         let pid = command.spawn().map_err(|cause| CannotStart { program: program.clone(), cause })?.id();
         ffi::process::pass_signals_to(pid);

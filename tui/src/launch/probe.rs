@@ -10,8 +10,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rocmtop_protocol::endpoint;
-use rocmtop_protocol::settings::{self, Apis};
+use rocmtop_protocol::settings;
 use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use crate::cli::Cli;
 
 pub const FILE_NAME: &str = "librocmtop_probe.so";
 static LIBRARY: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
@@ -64,7 +66,7 @@ pub fn unpack_into(directory: &Path) -> Result<PathBuf> {
 pub fn variables(
     probe: &Path,
     socket_dir: &Path,
-    apis: Apis,
+    cli: &Cli,
     inherited: impl Fn(&str) -> Option<OsString>,
 ) -> Vec<(&'static str, OsString)> {
     let others = |name: &str, separators: &[u8]| -> Vec<Vec<u8>> {
@@ -79,10 +81,10 @@ pub fn variables(
     // Sanitizers insist on being preloaded first. The first HSA tool is the one next to the device.
     let preloads = [others("LD_PRELOAD", b" :"), probe.clone()].concat().join(&b':');
     let tools = [probe, others("HSA_TOOLS_LIB", b" ")].concat().join(&b' ');
-    vec![
+    let places = [
         ("LD_PRELOAD", OsString::from_vec(preloads)),
         ("HSA_TOOLS_LIB", OsString::from_vec(tools)),
         (settings::SOCKET_DIR, socket_dir.into()),
-        (settings::API, apis.to_string().into()),
-    ]
+    ];
+    places.into_iter().chain(cli.probe.variables()).collect()
 }

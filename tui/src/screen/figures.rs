@@ -51,7 +51,8 @@ impl Figures {
                 .since_reset(session)
                 .map_or_else(|| (Scope::whole(session, true), "whole run"), |scope| (scope, "since reset")),
         };
-        let (summary, is_whole) = (Summary::for_screen(session, &scope), span == Span::Whole);
+        let (mut summary, is_whole) = (Summary::for_screen(session, &scope), span == Span::Whole);
+        hub.add_steps(&mut summary);
         let history = |id: u32| {
             let history = live.history.get(&id)?;
             Some(if is_whole { history.whole.clone() } else { history.recent.iter().copied().collect() })
@@ -132,7 +133,10 @@ impl Context {
             _ if live == 1 => "live".into(),
             _ => format!("{live} live"),
         };
-        self.recording = hub.recording.as_ref().map(|recording| (recording.path.clone(), recording.bytes()));
+        self.recording = hub
+            .own_recording()
+            .map(|own| &hub.recordings[own])
+            .map(|recording| (recording.path.clone(), recording.bytes()));
         // Finding the reason reads all of /proc.
         if known > 0 || self.silence_checked.is_none_or(|at| at.elapsed() > Duration::from_millis(500)) {
             (self.silence, self.silence_checked) = (hub.silence(), Some(Instant::now()));

@@ -1,6 +1,7 @@
 //! Numbers in six columns, and names in as many as there are.
 
 use rocmtop_recorder::text::printable;
+pub use rocmtop_recorder::text::short_name;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Stands for a figure that is not known. Never a zero.
@@ -48,18 +49,6 @@ pub fn bytes(value: f64) -> String {
 
 pub fn percent(value: f64) -> String {
     if value >= 99.95 { "100%".into() } else { format!("{value:.1}%") }
-}
-
-/// A kernel's name without what tells it from no other: the return type and the parameters.
-pub fn short_name(name: &str) -> String {
-    let name = name.strip_prefix("void ").unwrap_or(name).replace("(anonymous namespace)::", "");
-    let mut depth = 0_usize;
-    let opens_last_list = |&(_, character): &(usize, char)| {
-        depth = if character == ')' { depth + 1 } else { depth - usize::from(character == '(' && depth > 0) };
-        depth == 0
-    };
-    let parameters = name.ends_with(')').then(|| name.char_indices().rev().find(opens_last_list)).flatten();
-    name[..parameters.map(|(at, _)| at).filter(|&at| at > 0).unwrap_or(name.len())].into()
 }
 
 /// Safe to show, and cut in the middle if need be: generated names differ at both ends.

@@ -52,7 +52,7 @@ pub const BINDINGS: &[Binding] = {
             label: "Tab", help: "kernels, API calls, ranges, notes, program output", hint: Some("view"),
         },
         Binding { keys: &[(key('w'), SwitchSpan)], label: "w", help: "the last 10 seconds, or the whole run", hint: Some("window") },
-        Binding { keys: &[(key('r'), Record)], label: "r", help: "start or stop a recording", hint: Some("record") },
+        Binding { keys: &[(key('r'), Record)], label: "r", help: "start or stop a recording, from the recent past", hint: Some("record") },
         Binding { keys: &[(key('/'), Filter)], label: "/", help: "filter by name", hint: Some("filter") },
         Binding {
             keys: &[(Plain(KeyCode::Left), SortBy(-1)), (Plain(KeyCode::Right), SortBy(1))],

@@ -27,13 +27,11 @@ pub use self::figures::Title;
 use self::figures::{Context, Figures};
 use self::state::{Effect, Span, State};
 use crate::hub::Hub;
-use crate::recording;
+use crate::recording::{Purpose, Reach};
 
 const FRAME: Duration = Duration::from_millis(60);
 /// How long a program may take to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
-/// Lets the events from before a key press arrive.
-const RECORDING_TAIL: Duration = Duration::from_millis(120);
 
 #[derive(Clone, Copy)]
 pub enum Ending {
@@ -105,7 +103,8 @@ struct App<'a> {
     /// Many thousands of names take a while to sum up, so that is done less often.
     next_figures: Instant,
     was_over: bool,
-    stop_recording_at: Option<Instant>,
+    /// How many finished recordings the user has been told of.
+    recordings_told: usize,
     kill_at: Option<Instant>,
 }
 
@@ -123,7 +122,7 @@ pub async fn run(hub: &mut Hub, title: Title) -> Result<Ending> {
         other_span: None,
         next_figures: Instant::now(),
         was_over: false,
-        stop_recording_at: None,
+        recordings_told: 0,
         kill_at: None,
     };
     let mut frames = tokio::time::interval(FRAME);
@@ -180,10 +179,10 @@ impl App<'_> {
                 self.hub.live.iter_mut().for_each(|live| live.reset());
                 self.other_span = None;
             }
-            Effect::Record if self.hub.recording.is_some() => {
-                self.stop_recording_at = Some(Instant::now() + RECORDING_TAIL)
+            Effect::Record if let Some(own) = self.hub.own_recording() => {
+                _ = self.hub.recordings[own].stop_at.get_or_insert(now_ns())
             }
-            Effect::Record => match self.hub.start_recording(recording::default_path(), now_ns()) {
+            Effect::Record => match self.hub.record(None, Purpose::Asked, Reach::Past(now_ns())) {
                 Ok(()) => self.state.forget_message(),
                 Err(error) => self.state.tell(format!("{error:#}")),
             },
@@ -200,12 +199,10 @@ impl App<'_> {
     /// Does what has come due. True to quit.
     fn keep_time(&mut self) -> bool {
         let now = Instant::now();
-        if self.stop_recording_at.take_if(|at| *at <= now).is_some() {
-            let before = self.hub.recorded.len();
-            self.hub.stop_recording();
-            self.hub.recorded[before..]
-                .iter()
-                .for_each(|path| self.state.tell(format!("recorded {}", path.display())));
+        for path in
+            &self.hub.recorded[std::mem::replace(&mut self.recordings_told, self.hub.recorded.len())..]
+        {
+            self.state.tell(format!("recorded {}", path.display()));
         }
         if self.kill_at.is_some_and(|at| at <= now) {
             self.hub.program.iter().for_each(|program| program.signal(Signal::KILL));

@@ -121,12 +121,12 @@ pub fn visible(view: View, state: &State, summary: &Summary) -> Vec<Row> {
         View::Ranges => {
             let row = |range: &rocmtop_recorder::report::RangeRow| {
                 let mut row = Row::counted(&range.name, range.calls, range.total_ns, summary);
-                row.set(Column::Gpu, Some(range.gpu_ns));
+                row.set(Column::Gpu, range.known_gpu_ns);
                 row
             };
             summary.ranges.iter().map(row).collect()
         }
-        View::Notes | View::Output => Vec::new(),
+        View::Steps | View::Notes | View::Output => Vec::new(),
     };
     let total_of = |row: &Row| row.value(Column::Total).map(|total| total as u64);
     let all_ns = rows.iter().filter_map(total_of).fold(0, u64::saturating_add);

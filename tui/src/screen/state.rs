@@ -17,6 +17,7 @@ pub enum View {
     Kernels,
     Api,
     Ranges,
+    Steps,
     Notes,
     Output,
 }
@@ -70,7 +71,7 @@ pub struct State {
     pub paused: bool,
     /// By name, so that it follows its row through re-sorting.
     selected: Option<Arc<str>>,
-    /// In the notes, lines from the top; in the output, from the bottom.
+    /// In the notes and the steps, lines from the top; in the output, from the bottom.
     pub scroll: usize,
     message: Option<(String, Instant)>,
 }
@@ -129,8 +130,8 @@ impl State {
             Action::Help => self.mode = Mode::Help,
             Action::Back if self.filter.is_empty() => self.show(View::Kernels),
             Action::Back => self.filter.clear(),
-            Action::NextView => self.show(next_of(views(context), self.view, 1)),
-            Action::PreviousView => self.show(next_of(views(context), self.view, -1)),
+            Action::NextView => self.show(next_of(&views(figures, context), self.view, 1)),
+            Action::PreviousView => self.show(next_of(&views(figures, context), self.view, -1)),
             Action::Move(lines) => self.move_by(lines, figures, context),
             Action::Details if self.view == View::Output => {
                 self.mode =
@@ -182,6 +183,13 @@ impl State {
                 self.scroll =
                     moved(self.scroll, lines.saturating_neg(), context.output.as_ref().map_or(0, Vec::len))
             }
+            View::Steps => {
+                self.scroll = moved(
+                    self.scroll,
+                    lines,
+                    figures.summary.steps.as_ref().map_or(0, |steps| steps.kernels.len()),
+                )
+            }
             View::Notes => {
                 self.scroll = moved(
                     self.scroll,
@@ -199,9 +207,15 @@ impl State {
     }
 }
 
-fn views(context: &Context) -> &'static [View] {
-    const ALL: [View; 5] = [View::Kernels, View::Api, View::Ranges, View::Notes, View::Output];
-    if context.output.is_some() { &ALL } else { &ALL[..4] }
+fn views(figures: &Figures, context: &Context) -> Vec<View> {
+    let (steps, output) =
+        (figures.summary.steps.as_ref().map(|_| View::Steps), context.output.as_ref().map(|_| View::Output));
+    [View::Kernels]
+        .into_iter()
+        .chain(steps)
+        .chain([View::Api, View::Ranges, View::Notes])
+        .chain(output)
+        .collect()
 }
 
 fn next_of<T: Copy + PartialEq>(all: &[T], current: T, step: isize) -> T {

@@ -2,4 +2,5 @@
 
 pub mod attach;
 pub mod files;
+mod progress;
 pub mod socket;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use rocmtop_protocol::wire::{self, Decoder};
-use rocmtop_protocol::{Control, Message, Subscription, endpoint};
+use rocmtop_protocol::{Control, Message, endpoint};
 use tokio::io::AsyncReadExt;
 
 use crate::hub::{Input, Inputs};
@@ -28,15 +28,11 @@ pub struct Connection(UnixStream);
 
 impl Connection {
     /// Subscribes, and starts a task that reads the probe's messages.
-    pub fn open(
-        stream: UnixStream,
-        subscription: Subscription,
-        inputs: Inputs,
-    ) -> io::Result<(LinkId, Self)> {
+    pub fn open(stream: UnixStream, greeting: &[Control], inputs: Inputs) -> io::Result<(LinkId, Self)> {
         let (id, mut connection) = (LinkId::new(), Self(stream.try_clone()?));
         // A short-lived process may be gone already, with its messages still there to read.
         _ = connection.0.write_all(&wire::greeting());
-        connection.subscribe(subscription);
+        connection.tell(greeting);
         let stream = tokio::net::UnixStream::from_std(stream)?;
         tokio::spawn(async move {
             let problem = read_messages(stream, id, &inputs).await.err();
@@ -46,10 +42,10 @@ impl Connection {
     }
 
     /// A failure shows on the reading side, as the connection's end.
-    pub fn subscribe(&mut self, subscription: Subscription) {
-        let mut frame = Vec::new();
-        if wire::encode(&Control::Subscribe(subscription), &mut frame).is_ok() {
-            _ = self.0.write_all(&frame);
+    pub fn tell(&mut self, controls: &[Control]) {
+        let mut frames = Vec::new();
+        if controls.iter().try_for_each(|control| wire::encode(control, &mut frames)).is_ok() {
+            _ = self.0.write_all(&frames);
         }
     }
 }

@@ -5,6 +5,7 @@ use ratatui::layout::Constraint::Length;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph, Wrap};
+use rocmtop_protocol::Shape;
 use rocmtop_recorder::report::{Launch, Times};
 use rocmtop_recorder::text::printable;
 
@@ -61,19 +62,18 @@ fn details(row: &Row) -> Vec<Line<'static>> {
         lines
             .push(entry("each", format!("min {}, p50 {p50}, p99 {p99}, max {}", time(min_ns), time(max_ns))));
     }
-    if let Some(Launch {
-        grid: [gx, gy, gz],
-        workgroup: [x, y, z],
-        lds_bytes,
-        scratch_bytes,
-        vgprs,
-        agprs,
-        sgprs,
-    }) = row.launch
-    {
+    if let Some(Launch { grid, workgroup, lds_bytes, scratch_bytes, vgprs, agprs, sgprs }) = row.launch {
+        let shape = Shape { grid, workgroup, lds_bytes, scratch_bytes };
+        let [lds_bytes, scratch_bytes] =
+            [shape.lds(), shape.scratch()].map(|bytes| or_unknown(bytes, |bytes| bytes.to_string()));
         let [vector, accumulation, scalar] =
             [vgprs, agprs, sgprs].map(|count| or_unknown(count, |count| count.to_string()));
-        lines.push(entry("last grid", format!("{gx}×{gy}×{gz} work-items, in groups of {x}×{y}×{z}")));
+        lines.push(entry(
+            "last grid",
+            or_unknown(shape.sides(), |([gx, gy, gz], [x, y, z])| {
+                format!("{gx}×{gy}×{gz} work-items, in groups of {x}×{y}×{z}")
+            }),
+        ));
         lines.push(entry(
             "registers",
             format!("{vector} vector, {accumulation} accumulation, {scalar} scalar"),

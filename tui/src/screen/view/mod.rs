@@ -4,6 +4,7 @@ mod bars;
 mod dialogs;
 mod gpus;
 mod panels;
+mod steps;
 mod table;
 
 use ratatui::Frame;
@@ -45,14 +46,20 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, figures: &Figures, context: &C
         }
         (view, None) => {
             let gpus_height = gpus::height(figures, body);
-            let [gpus, rest] = Layout::vertical([Length(gpus_height), Fill(1)]).areas(body);
+            let steps = figures.summary.steps.as_ref();
+            let [gpus, headline, rest] =
+                Layout::vertical([Length(gpus_height), Length(steps.is_some().into()), Fill(1)]).areas(body);
             gpus::draw(frame, gpus, figures);
+            steps.into_iter().for_each(|steps| steps::headline(frame, headline, steps));
             let main = if view == View::Kernels {
                 around_kernels(frame, rest, rows.len(), state, figures, context)
             } else {
                 rest
             };
-            table::draw(frame, main, view, &rows, Some(state));
+            match steps.filter(|_| view == View::Steps) {
+                Some(steps) => steps::draw(frame, main, steps, state.scroll),
+                None => table::draw(frame, main, view, &rows, Some(state)),
+            }
         }
     }
     dialogs::draw(frame, state, &rows);

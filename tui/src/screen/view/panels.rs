@@ -13,7 +13,7 @@ use super::{FAINT, HEADING, WARNING, draw_lines, spread};
 use crate::screen::figures::Context;
 use crate::screen::format::{self, or_unknown};
 
-fn heading(left: &str, right: &str, area: Rect) -> Line<'static> {
+pub(super) fn heading(left: &str, right: &str, area: Rect) -> Line<'static> {
     Line::styled(spread(left, right, area.width), HEADING)
 }
 
@@ -93,7 +93,9 @@ pub fn notes(frame: &mut Frame<'_>, area: Rect, summary: &Summary, scroll: usize
         Line::raw(
             printable(&format!(
                 "pid {} on {}{rank}, {runtime}: {}",
-                process.pid, process.host, process.command
+                or_unknown(Some(process.pid).filter(|&pid| pid != 0), |pid| pid.to_string()),
+                or_unknown(Some(&process.host).filter(|host| !host.is_empty()), Into::into),
+                process.command
             ))
             .into_owned(),
         )

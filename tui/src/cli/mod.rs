@@ -1,14 +1,23 @@
 //! The command line.
 
-use std::ffi::OsString;
+mod probe;
+mod rpt;
+mod selection;
+
+use std::ffi::{OsString, c_int};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Parser, Subcommand, ValueEnum};
-use rocmtop_protocol::Interval;
-use rocmtop_protocol::settings::{self, Apis};
-use rocmtop_recorder::report::Format;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{ArgGroup, CommandFactory, Parser, Subcommand};
+use rocmtop_recorder::export;
+use rocmtop_recorder::report::{self, Format};
+
+pub use self::selection::Selection;
+use crate::commands;
+use crate::recording::triggers::Trigger;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +25,10 @@ Examples:
   rocmtop --summary json -- ./app         print a report instead
   rocmtop --headless -- ./serve           run with the probe; attach later
   rocmtop --attach 4242 --duration 5s     report on five seconds of a running program
+  rocmtop --record-on gap=1s -- ./app     keep the seconds around each stall
+  rocmtop trace.json.gz                   browse a trace: ours, rocprofv3's, rpd's, PyTorch's
+  rocmtop export run.rocmtop -o run.pftrace
+  rocmtop diff old.rocmtop new.rocmtop
   rocmtop --demo                          see the screen, without a GPU
 
 Exits with the program's status, with 127 or 126 if it cannot start, and with 2 for rocmtop's own errors.";
@@ -28,7 +41,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// Recordings to browse; - is standard input
+    /// Traces to browse, rocmtop's or another tool's; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
@@ -52,42 +65,53 @@ pub struct Cli {
     #[arg(long, value_name = "PATH")]
     pub summary_file: Option<PathBuf>,
 
-    /// Start the report and the recording this long after launching or attaching, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub delay: Option<Duration>,
-
-    /// End the report and the recording after this long; a launched program runs on
-    #[arg(long, value_name = "TIME", value_parser = parse_length)]
-    pub duration: Option<Duration>,
-
-    /// Record every event to a new file; expands %h, %p and %r
+    /// Record every event to a new file, with --attach from the recent past; expands %h, %p and %r
     #[arg(long, value_name = "PATH", conflicts_with_all = ["files", "demo"])]
     pub record: Option<PathBuf>,
 
-    /// The recording's format
-    #[arg(long, requires = "record")]
-    pub format: Option<TraceFormat>,
+    /// The format of recordings; by default from the extension, or else native
+    #[arg(long, value_parser = format_parser(), conflicts_with_all = ["files", "demo"])]
+    pub format: Option<export::Format>,
+
+    /// Record the recent past when this happens: gap=TIME, kernel=TIME, signal (SIGUSR1) or signal=USR2; repeatable
+    #[arg(long, value_name = "EVENT", value_delimiter = ',', conflicts_with_all = ["files", "demo", "range", "skip", "count"])]
+    pub record_on: Vec<Trigger>,
+
+    /// Make at most this many such recordings
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "record_on")]
+    pub record_limit: u32,
 
     /// Run the program with the probe and no screen, and print how to attach
     #[arg(long, requires = "program", conflicts_with_all = ["files", "attach", "demo"])]
     pub headless: bool,
 
-    /// Which API calls to time: hip, hsa, hip,hsa or none
-    #[arg(long, global = true, value_name = "LIST", env = settings::API, default_value_t)]
-    pub api: Apis,
-
     /// Where the probes' sockets go [env: ROCMTOP_SOCKET_DIR]
     #[arg(long, global = true, value_name = "DIR")]
     pub socket_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub selection: Selection,
+
+    #[command(flatten)]
+    pub probe: probe::ProbeOptions,
+
+    #[command(flatten)]
+    rpt: rpt::RptOptions,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum TraceFormat {
-    Native,
+pub fn format_parser() -> impl TypedValueParser<Value = export::Format> {
+    let named = |name: String| {
+        export::Format::ALL.into_iter().find(|format| format.name() == name).unwrap_or_default()
+    };
+    PossibleValuesParser::new(export::Format::ALL.map(export::Format::name)).map(named)
 }
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Convert traces, to Perfetto, Chrome JSON, CTF, SQLite, text or rocmtop's own format
+    Export(commands::export::Arguments),
+    /// Compare two runs
+    Diff(commands::diff::Arguments),
     /// Print the variables that inject the probe, for eval
     Env {
         /// Put the probe and its sockets here, to be mounted in a container at the same path
@@ -109,7 +133,7 @@ fn parse_time(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 5s or 2m"))
 }
 
-fn parse_length(text: &str) -> Result<Duration, String> {
+pub fn parse_length(text: &str) -> Result<Duration, String> {
     Some(parse_time(text)?)
         .filter(|length| !length.is_zero())
         .ok_or_else(|| "it must be more than zero".into())
@@ -117,30 +141,45 @@ fn parse_length(text: &str) -> Result<Duration, String> {
 
 impl Cli {
     pub fn from_arguments() -> Self {
-        Self::parse_from(join_summary_format(std::env::args_os()))
+        let cli = Self::parse_from(join_values(std::env::args_os()));
+        if cli.rpt.are_given() && cli.rpt_options().is_none() {
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, "rpt's options go with --summary rpt-style only")
+                .exit();
+        }
+        cli
     }
 
-    /// The stretch of time that `--delay` and `--duration` ask for, counted from `start`.
-    pub fn window(&self, start: u64) -> Option<Interval> {
-        let after = |time: u64, length: Duration| {
-            time.saturating_add(length.as_nanos().try_into().unwrap_or(u64::MAX))
-        };
-        let from = after(start, self.delay.unwrap_or_default());
-        self.delay
-            .or(self.duration)
-            .map(|_| Interval::new(from, after(from, self.duration.unwrap_or(Duration::MAX))))
+    /// `None` if the report has another format.
+    pub fn rpt_options(&self) -> Option<report::rpt::Options> {
+        (self.summary.unwrap_or_default() == Format::RptStyle).then(|| self.rpt.options())
+    }
+
+    /// Whether the probes' sums are not enough for the report.
+    pub fn needs_every_event(&self) -> bool {
+        self.selection.bounds(None).is_some() || self.rpt.options().need_events()
+    }
+
+    pub fn trigger_signals(&self) -> Vec<c_int> {
+        self.record_on
+            .iter()
+            .filter_map(|trigger| if let Trigger::Signal(number) = *trigger { Some(number) } else { None })
+            .collect()
     }
 
     pub fn shows_screen(&self) -> bool {
-        let wants_report = self.summary.is_some() || self.headless || self.delay.or(self.duration).is_some();
+        let wants_report = self.summary.is_some() || self.headless || self.rpt.are_given() || self.selection.window(0).is_some()
+            // Which events lie inside a range is known only afterwards.
+            || (self.needs_every_event() && self.files.is_empty());
         !wants_report
             && std::io::stdout().is_terminal()
             && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
     }
 }
 
-/// The word after `--summary` is its format only if it names one, which clap cannot express.
-fn join_summary_format(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+/// The word after `--summary` is its format only if it names one, and those after `--gaps` are its values only
+/// while they are numbers. clap cannot express either.
+fn join_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let (mut arguments, mut joined) = (arguments.peekable(), Vec::new());
     while let Some(mut argument) = arguments.next_if(|argument| argument != "--") {
         let is_format = |next: &OsString| next.to_str().is_some_and(|word| word.parse::<Format>().is_ok());
@@ -150,6 +189,14 @@ fn join_summary_format(arguments: impl Iterator<Item = OsString>) -> Vec<OsStrin
             argument.push("=");
             argument.push(format);
         }
+        let is_number = |next: &OsString| next.to_str().is_some_and(|word| word.parse::<u64>().is_ok());
+        let mut separator = (argument == "--gaps").then_some("=");
+        while let Some((before, edge)) =
+            separator.and_then(|before| Some((before, arguments.next_if(is_number)?)))
+        {
+            argument.extend([before.into(), edge]);
+            separator = Some(",");
+        }
         joined.push(argument);
     }
     joined.into_iter().chain(arguments).collect()
@@ -157,10 +204,12 @@ fn join_summary_format(arguments: impl Iterator<Item = OsString>) -> Vec<OsStrin
 
 #[cfg(test)]
 mod tests {
+    use rocmtop_protocol::Interval;
+
     use super::*;
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
-        Cli::try_parse_from(join_summary_format(line.split(' ').map(OsString::from)))
+        Cli::try_parse_from(join_values(line.split(' ').map(OsString::from)))
     }
 
     #[test]
@@ -173,6 +222,16 @@ mod tests {
     }
 
     #[test]
+    fn gaps_takes_numbers_and_leaves_the_file() {
+        let cli = parse("rocmtop --gaps 50 5 trace --topn -1 --no_gaps").unwrap();
+        let options = cli.rpt_options().unwrap();
+        assert_eq!(
+            (options.gap_edges_us, options.rows, options.no_gaps, cli.files.len()),
+            (Some(vec![50, 5]), usize::MAX, true, 1)
+        );
+    }
+
+    #[test]
     fn two_sources_and_senseless_options_are_refused() {
         for line in [
             "--demo -- app",
@@ -181,6 +240,13 @@ mod tests {
             "--record x file",
             "--duration 0s",
             "--delay 5",
+            "--skip 1 file",
+            "--range ( file",
+            "--range a --count 0 file",
+            "--record-on gap -- app",
+            "--record-on gap=1s file",
+            "--flight-recorder 3 -- app",
+            "-r 5 file",
         ] {
             assert!(parse(&format!("rocmtop {line}")).is_err(), "{line}");
         }
@@ -189,10 +255,13 @@ mod tests {
     #[test]
     fn a_delay_alone_runs_to_the_end() {
         assert_eq!(
-            parse("rocmtop --delay 2s").unwrap().window(7),
+            parse("rocmtop --delay 2s").unwrap().selection.window(7),
             Some(Interval::new(2_000_000_007, u64::MAX))
         );
-        assert_eq!(parse("rocmtop --duration 1ms").unwrap().window(7), Some(Interval::new(7, 1_000_007)));
-        assert_eq!(parse("rocmtop").unwrap().window(7), None);
+        assert_eq!(
+            parse("rocmtop --duration 1ms").unwrap().selection.window(7),
+            Some(Interval::new(7, 1_000_007))
+        );
+        assert_eq!(parse("rocmtop").unwrap().selection.window(7), None);
     }
 }

@@ -1,20 +1,25 @@
-//! Gathers every source into one session, and feeds the recording and the live view from it.
+//! Gathers every source into one session, and feeds the recordings and the live view from it.
+
+mod recordings;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use rocmtop_protocol::{Hello, Interval, Message, Subscription};
-use rocmtop_recorder::Session;
+use rocmtop_protocol::{Control, Hello, Interval, Message, Past, Subscription};
+use rocmtop_recorder::bounds::Steps;
+use rocmtop_recorder::export::Format;
+use rocmtop_recorder::report::Summary;
+use rocmtop_recorder::{Session, Sink};
 use tokio::sync::mpsc;
 
 use crate::diagnosis::{self, Silence};
 use crate::launch::Program;
 use crate::live::Live;
 use crate::recording::Recording;
+use crate::recording::counted::Counted;
+use crate::recording::triggers::Triggers;
 use crate::source::attach::{self, Target};
 use crate::source::socket::{Connection, LinkId};
 
@@ -26,8 +31,8 @@ pub enum Input {
     Message(LinkId, Message),
     /// With what went wrong, if anything did.
     Closed(LinkId, Option<String>),
-    /// Why figures are missing.
-    Missing(String),
+    /// By a signal that `--record-on` names.
+    Signalled,
     ProgramEnded(u8),
 }
 
@@ -39,6 +44,7 @@ struct Link {
     connection: Option<Connection>,
     /// Its place in the session, once it has said hello.
     process: Option<usize>,
+    has_past: bool,
 }
 
 pub struct Hub {
@@ -49,7 +55,12 @@ pub struct Hub {
     pub is_from_files: bool,
     pub program: Option<Program>,
     pub targets: Vec<Target>,
-    pub recording: Option<Recording>,
+    pub steps: Option<Steps>,
+    pub counted: Option<Counted>,
+    pub triggers: Option<Triggers>,
+    /// Of recordings, if `--format` names one.
+    pub format: Option<Format>,
+    pub recordings: Vec<Recording>,
     /// The recordings that were written to their end.
     pub recorded: Vec<PathBuf>,
     pub recording_failed: bool,
@@ -70,7 +81,11 @@ impl Hub {
             is_from_files: false,
             program: None,
             targets: Vec::new(),
-            recording: None,
+            steps: None,
+            counted: None,
+            triggers: None,
+            format: None,
+            recordings: Vec::new(),
             recorded: Vec::new(),
             recording_failed: false,
             inputs,
@@ -86,6 +101,7 @@ impl Hub {
         if self.scanned_at.elapsed() > RESCAN {
             self.scan();
         }
+        self.stop_due_recordings();
         if let Ok(Some(input)) = tokio::time::timeout(Duration::from_millis(50), self.receiver.recv()).await {
             self.accept(input);
         }
@@ -123,15 +139,18 @@ impl Hub {
     }
 
     fn subscription(&self) -> Subscription {
-        Subscription { window: self.session.window, events: self.recording.is_some() }
+        Subscription {
+            window: self.session.window,
+            events: !self.recordings.is_empty() || self.steps.is_some(),
+        }
     }
 
     fn connect(&mut self, stream: UnixStream) -> Option<LinkId> {
-        let opened = Connection::open(stream, self.subscription(), self.inputs.clone());
+        let opened = Connection::open(stream, &self.greeting(), self.inputs.clone());
         let (id, connection) = opened
             .inspect_err(|error| self.session.note(format!("a probe could not be heard: {error}"), true))
             .ok()?;
-        self.links.insert(id, Link { connection: Some(connection), process: None });
+        self.links.insert(id, Link { connection: Some(connection), ..Link::default() });
         Some(id)
     }
 
@@ -139,17 +158,30 @@ impl Hub {
         match input {
             Input::Connected(stream) => _ = self.connect(stream),
             Input::Message(link, Message::Hello(hello)) => self.welcome(link, hello),
-            Input::Message(link, message) => {
-                let Some(place) = self.links.get(&link).and_then(|link| link.process) else { return };
-                self.write(|recording, _| recording.add(place, &message));
-                let added = self.session.apply(place, message);
-                self.live.iter_mut().for_each(|live| live.add(&self.session, place, &added));
-            }
+            Input::Message(link, message) => self.hear(link, message),
             Input::Closed(link, problem) => self.close(link, problem),
-            Input::Missing(reason) => self.session.note(reason, true),
+            Input::Signalled => self.trigger("rocmtop got its signal".into()),
             Input::ProgramEnded(status) => {
                 self.program.iter_mut().for_each(|program| program.status = Some(status))
             }
+        }
+    }
+
+    fn hear(&mut self, link: LinkId, message: Message) {
+        let Some(Link { process: Some(place), has_past, .. }) = self.links.get_mut(&link) else { return };
+        *has_past |= message == Message::Past(Past::Offered);
+        let (place, has_past) = (*place, *has_past);
+        self.feed_recordings(|recording, session| {
+            recording.add(place, &session.processes[place], has_past, &message)
+        });
+        self.steps.iter_mut().for_each(|steps| _ = steps.message(place as u32, &message));
+        self.counted.iter_mut().for_each(|counted| counted.add(place, &message));
+        let added = self.session.apply(place, message);
+        self.live.iter_mut().for_each(|live| live.add(&self.session, place, &added));
+        if let Some(reason) =
+            self.triggers.as_mut().and_then(|triggers| triggers.observe(&self.session, place, &added))
+        {
+            self.trigger(reason);
         }
     }
 
@@ -163,9 +195,12 @@ impl Hub {
             self.links.remove(&id);
             return;
         }
-        let place = self.session.add_process(hello);
+        let place = self.session.add_process(hello.clone());
+        self.steps
+            .iter_mut()
+            .for_each(|steps| _ = steps.message(place as u32, &Message::Hello(hello.clone())));
         self.links.entry(id).or_default().process = Some(place);
-        self.write(|recording, session| recording.introduce(place, &session.processes[place]));
+        self.feed_recordings(|recording, session| recording.welcome(place, &session.processes[place]));
     }
 
     fn close(&mut self, id: LinkId, problem: Option<String>) {
@@ -179,7 +214,7 @@ impl Hub {
             None => self.called.retain(|_, link| *link != id),
         }
         if let Some(place) = link.process {
-            self.write(|recording, _| recording.closed(place));
+            self.feed_recordings(|recording, session| recording.closed(place, &session.processes[place]));
             self.session.close(place);
         }
     }
@@ -216,50 +251,37 @@ impl Hub {
             None => self
                 .targets
                 .first()
-                .map_or(Silence::ForGood("the recording holds no process".into()), Target::silence),
+                .map_or(Silence::ForGood("the trace holds no process".into()), Target::silence),
         };
         Some(reason)
     }
 
-    pub fn start_recording(&mut self, path: PathBuf, started: u64) -> Result<()> {
-        self.recording = Some(Recording::start(path, &self.session, started)?);
-        self.resubscribe();
-        Ok(())
-    }
-
-    pub fn stop_recording(&mut self) {
-        let Some(recording) = self.recording.take() else { return };
-        let path = recording.path.clone();
-        self.end_recording(path, recording.finish());
-    }
-
-    fn end_recording(&mut self, path: PathBuf, outcome: io::Result<()>) {
-        match outcome {
-            Ok(()) => self.recorded.push(path),
-            Err(error) => {
-                self.recording_failed = true;
-                self.session.note(
-                    format!("recording to {} stopped: {error}. What was written can be read", path.display()),
-                    false,
-                );
-            }
-        }
-        self.resubscribe();
-    }
-
-    fn write(&mut self, write: impl FnOnce(&mut Recording, &Session) -> io::Result<()>) {
-        if let Some(Err(error)) = self.recording.as_mut().map(|recording| write(recording, &self.session))
-            && let Some(recording) = self.recording.take()
+    /// The report of everything so far.
+    pub fn summary(&mut self) -> Summary {
+        // A note that says why nothing is there needs no second one.
+        if let Some(reason) = self
+            .silence()
+            .filter(|_| !self.is_from_files || !self.session.notes.iter().any(|note| note.incomplete))
         {
-            self.end_recording(recording.path, Err(error));
+            self.session.note(reason, true);
         }
+        let mut summary = Summary::of(&self.session);
+        self.add_steps(&mut summary);
+        summary
     }
 
-    fn resubscribe(&mut self) {
-        let subscription = self.subscription();
+    pub fn add_steps(&self, summary: &mut Summary) {
+        self.steps.iter().for_each(|steps| summary.add_steps(steps.report(self.session.period().start)));
+    }
+
+    pub fn resubscribe(&mut self) {
+        self.tell_probes(&[Control::Subscribe(self.subscription())]);
+    }
+
+    fn tell_probes(&mut self, controls: &[Control]) {
         self.links
             .values_mut()
             .filter_map(|link| link.connection.as_mut())
-            .for_each(|connection| connection.subscribe(subscription));
+            .for_each(|connection| connection.tell(controls));
     }
 }
