@@ -46,6 +46,11 @@ pub enum Past {
 impl wire::Framed for Message {
     const KINDS: u8 = 10;
     const MAX_BYTES: usize = 64 << 20;
+
+    fn decode_quickly(payload: &[u8]) -> Option<Self> {
+        const EVENTS: u8 = 2;
+        Some(Self::Events(wire::quick::events(payload.strip_prefix(&[EVENTS])?)?.0))
+    }
 }
 
 /// From a viewer to a probe.

@@ -102,8 +102,21 @@ impl TimingRecorder {
     }
 
     fn flush(&mut self) {
-        self.batch.sort_unstable();
-        self.timing.add_buckets(self.batch.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u64)));
+        let (lowest, highest) = (bucket_of(self.timing.min_ns), bucket_of(self.timing.max_ns));
+        let spread = usize::from(highest.saturating_sub(lowest)) + 1;
+        if spread <= 8 * self.batch.len() {
+            let mut counts = vec![0_u16; spread];
+            self.batch.iter().for_each(|&bucket| counts[usize::from(bucket - lowest)] += 1);
+            self.timing.add_buckets(
+                (lowest..)
+                    .zip(counts)
+                    .filter(|&(_, count)| count > 0)
+                    .map(|(bucket, count)| (bucket, count.into())),
+            );
+        } else {
+            self.batch.sort_unstable();
+            self.timing.add_buckets(self.batch.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u64)));
+        }
         self.batch.clear();
     }
 

@@ -11,6 +11,7 @@ use rocmtop_recorder::{Playback, Session};
 
 /// One step of the example training loop, and the virtual GPU's log of the same run. Never replace these.
 const VERSION_1: &[u8] = include_bytes!("data/version-1.rocmtop");
+const VERSION_2: &[u8] = include_bytes!("data/version-2.rocmtop");
 const VERSION_1_DEVICE_LOG: &str = include_str!("data/version-1.device.log");
 
 /// The summary of a file of one process, and whether the file was whole.
@@ -27,8 +28,13 @@ fn summarize(file: &[u8]) -> Result<(Summary, bool), Error> {
 }
 
 #[test]
-fn a_version_1_file_gives_the_figures_of_its_run() {
-    let (summary, is_whole) = summarize(VERSION_1).unwrap();
+fn a_file_of_each_version_gives_the_figures_of_its_run() {
+    assert_eq!([VERSION_1[8], VERSION_2[8]], [1, 2]);
+    [VERSION_1, VERSION_2].into_iter().for_each(check_figures);
+}
+
+fn check_figures(file: &[u8]) {
+    let (summary, is_whole) = summarize(file).unwrap();
     let lines = VERSION_1_DEVICE_LOG.lines().map(|line| line.split('\t').collect::<Vec<_>>());
     let kernels: Vec<[u64; 2]> = lines
         .filter(|line| line[0] == "kernel")
@@ -51,23 +57,25 @@ fn a_version_1_file_gives_the_figures_of_its_run() {
 
 #[test]
 fn a_file_cut_at_any_byte_is_refused_or_marked() {
-    for length in (0..VERSION_1.len()).step_by(7).chain([VERSION_1.len() - 1]) {
-        assert!(!summarize(&VERSION_1[..length]).is_ok_and(|(_, is_whole)| is_whole), "cut at {length}");
+    for file in [VERSION_1, VERSION_2] {
+        for length in (0..file.len()).step_by(7).chain([file.len() - 1]) {
+            assert!(!summarize(&file[..length]).is_ok_and(|(_, is_whole)| is_whole), "cut at {length}");
+        }
     }
 }
 
 #[test]
 fn a_newer_version_is_named() {
-    assert!(matches!(summarize(b"\x89rocmtop\x02\0\0\0"), Err(Error::Newer(2))));
+    assert!(matches!(summarize(b"\x89rocmtop\x03\0\0\0"), Err(Error::Newer(3))));
 }
 
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn any_changed_byte_is_noticed(at in 0..VERSION_1.len(), change in 1..=255_u8) {
-        let mut file = VERSION_1.to_vec();
-        file[at] ^= change;
+    fn any_changed_byte_is_noticed(version in 0..2_usize, at: prop::sample::Index, change in 1..=255_u8) {
+        let mut file = [VERSION_1, VERSION_2][version].to_vec();
+        *at.get_mut(&mut file) ^= change;
         prop_assert!(!summarize(&file).is_ok_and(|(_, is_whole)| is_whole));
     }
 

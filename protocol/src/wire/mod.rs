@@ -3,6 +3,7 @@
 //! A frame is a little-endian `u32` length and one postcard value. Kinds of message that this release does
 //! not know are skipped, so a later one can add kinds without a new version.
 
+pub mod quick;
 pub mod relative;
 
 use std::marker::PhantomData;
@@ -19,6 +20,11 @@ pub trait Framed: Serialize + DeserializeOwned {
     /// How many variants it has.
     const KINDS: u8;
     const MAX_BYTES: usize;
+
+    /// A short cut for the most common payloads. `None` leaves a payload to serde.
+    fn decode_quickly(_payload: &[u8]) -> Option<Self> {
+        None
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +62,7 @@ pub fn decode<T: Framed>(payload: &[u8]) -> Result<Option<T>, Error> {
     if payload.first().is_some_and(|&kind| kind >= T::KINDS) {
         return Ok(None);
     }
-    Ok(Some(postcard::from_bytes(payload)?))
+    Ok(Some(T::decode_quickly(payload).map_or_else(|| postcard::from_bytes(payload), Ok)?))
 }
 
 /// Finds messages in bytes that arrive in pieces of any size.

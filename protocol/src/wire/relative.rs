@@ -36,6 +36,7 @@ impl Relative for Option<Origin> {
 }
 
 impl Relative for Event {
+    #[inline]
     fn visit(&mut self, step: &mut impl FnMut(Series, &mut u64)) {
         match self {
             Self::Kernel(crate::Kernel { sequence, time, origin, .. })
@@ -65,7 +66,7 @@ impl Relative for Event {
     }
 }
 
-type Previous = [u64; Series::Sequence as usize + 1];
+pub(super) type Previous = [u64; Series::Sequence as usize + 1];
 
 pub fn serialize<T: Relative + Serialize, S: Serializer>(
     items: &[T],
@@ -83,6 +84,13 @@ pub fn serialize<T: Relative + Serialize, S: Serializer>(
     }))
 }
 
+#[inline(always)]
+pub(super) fn restore(previous: &mut Previous, series: Series, step: u64) -> u64 {
+    let value = &mut previous[series as usize];
+    *value = value.wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
+    *value
+}
+
 pub fn deserialize<'de, T, D>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     T: Relative + Deserialize<'de>,
@@ -91,11 +99,7 @@ where
     let mut items = Vec::<T>::deserialize(deserializer)?;
     let mut previous = Previous::default();
     for item in &mut items {
-        item.visit(&mut |series, value| {
-            let difference = (*value >> 1) ^ (*value & 1).wrapping_neg();
-            *value = previous[series as usize].wrapping_add(difference);
-            previous[series as usize] = *value;
-        });
+        item.visit(&mut |series, value| *value = restore(&mut previous, series, *value));
     }
     Ok(items)
 }

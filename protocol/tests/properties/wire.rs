@@ -10,7 +10,24 @@ fn event() -> impl Strategy<Value = Event> {
         let origin =
             Some(Origin { enqueued: c, thread: id, correlation: d, stream: Some(a), range: Some(id) });
         match kind {
-            0 => Event::Kernel(Kernel { symbol: id, sequence: c, time, origin, ..Kernel::default() }),
+            0 => {
+                let (origin, [grid, workgroup]) = (origin.filter(|_| a % 4 > 0), [[a, b, c], [b, c, d]]);
+                let shape = Shape {
+                    grid: grid.map(|side| side as u32),
+                    workgroup: workgroup.map(|side| side as u16),
+                    lds_bytes: id,
+                    scratch_bytes: !id,
+                };
+                Event::Kernel(Kernel {
+                    symbol: id,
+                    gpu: id / 2,
+                    queue: id / 3,
+                    shape,
+                    sequence: c,
+                    time,
+                    origin,
+                })
+            }
             1 => Event::Barrier(Barrier { gpu: id, queue: id, sequence: d, time, origin: None }),
             2 => Event::Copy(Transfer {
                 gpu: None,
@@ -53,7 +70,14 @@ proptest! {
     }
 
     #[test]
-    fn whatever_garbage_decodes_to_can_be_aggregated(kind in 0..8_u8, garbage in prop::collection::vec(0..12_u8, 0..80)) {
+    fn the_short_cut_takes_every_list_of_events(events in prop::collection::vec(event(), 0..20)) {
+        let (message, mut frame) = (Message::Events(events), Vec::new());
+        wire::encode(&message, &mut frame).unwrap();
+        prop_assert_eq!(Message::decode_quickly(&frame[4..]), Some(message));
+    }
+
+    #[test]
+    fn whatever_garbage_decodes_to_can_be_aggregated(kind in 0..=Message::KINDS, garbage in prop::collection::vec(0..12_u8, 0..80)) {
         let (mut aggregator, mut total) = (Aggregator::new(None), Update::default());
         match wire::decode(&[&[kind], &garbage[..]].concat()) {
             Ok(Some(Message::Events(events))) => events.iter().for_each(|event| aggregator.add(event)),
@@ -78,6 +102,8 @@ fn strangers_other_versions_and_huge_frames_are_refused_at_once() {
 fn a_kind_from_a_later_release_is_skipped() {
     let mut bytes = [&wire::greeting()[..], &[2, 0, 0, 0, Message::KINDS, 99]].concat();
     wire::encode(&Message::Goodbye, &mut bytes).unwrap();
-    assert_eq!(bytes.last(), Some(&(Message::KINDS - 1)), "Goodbye is the last kind");
-    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye]);
+    assert_eq!(bytes.last(), Some(&6), "a released kind keeps its number");
+    wire::encode(&Message::Past(Past::Offered), &mut bytes).unwrap();
+    assert!(bytes.ends_with(&[Message::KINDS - 1, 0]), "Past is the last kind");
+    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye, Message::Past(Past::Offered)]);
 }

@@ -31,6 +31,18 @@ pub struct Link {
     pub call: Option<ApiCall>,
     /// The first.
     pub work: Option<Work>,
+    /// Its kernels and copies each have an id, counted from here.
+    first_flow: u64,
+    flows: u64,
+    /// Once the call is written it can list no more ids, so later work shares the last.
+    is_written: bool,
+}
+
+struct Waiting {
+    place: usize,
+    event: Event,
+    detail: Option<Detail>,
+    flow: Option<u64>,
 }
 
 pub struct Record<'a> {
@@ -39,6 +51,8 @@ pub struct Record<'a> {
     pub time: Interval,
     pub detail: Option<&'a Detail>,
     pub link: Link,
+    /// A call has the ids of all its kernels and copies, and each of those has one.
+    pub flows: std::ops::Range<u64>,
 }
 
 impl<'a> Record<'a> {
@@ -75,15 +89,16 @@ pub struct Records {
     places: BTreeMap<u32, usize>,
     notes: Vec<Note>,
     details: HashMap<u64, Detail>,
-    waiting: VecDeque<(usize, Event, Option<Detail>)>,
+    waiting: VecDeque<Waiting>,
+    links_made: u64,
     /// The newer, then the older, which is dropped when the newer is full.
     links: [HashMap<(usize, u64), Link>; 2],
 }
 
 impl Records {
     pub fn new(encoder: Box<dyn Encoder>) -> Self {
-        let (processes, places, notes, details, waiting, links) = Default::default();
-        Self { encoder, processes, places, notes, details, waiting, links }
+        let (processes, places, notes, details, waiting, links_made, links) = Default::default();
+        Self { encoder, processes, places, notes, details, waiting, links_made, links }
     }
 
     fn add(&mut self, place: usize, event: &Event) {
@@ -100,41 +115,74 @@ impl Records {
             Event::Progress { .. } => return,
             _ => {}
         }
-        if let Some(correlation) = event.correlation() {
-            if self.links[0].len() == LINKS_KEPT {
-                self.links.swap(0, 1);
-                self.links[0].clear();
-            }
-            let [newer, older] = &mut self.links;
-            let link = newer
-                .entry((place, correlation))
-                .or_insert_with_key(|key| older.remove(key).unwrap_or_default());
-            match *event {
-                Event::Api(call) => link.call = Some(call),
-                Event::Kernel(kernel) => _ = link.work.get_or_insert(Work::Kernel(kernel.symbol)),
-                Event::Copy(copy) => _ = link.work.get_or_insert(Work::Copy(copy.direction)),
-                _ => {}
-            }
+        let flow = event.correlation().and_then(|correlation| {
+            let link = self.link(place, correlation);
+            let work = match *event {
+                Event::Kernel(kernel) => Work::Kernel(kernel.symbol),
+                Event::Copy(copy) => Work::Copy(copy.direction),
+                Event::Api(call) => {
+                    link.call = Some(call);
+                    return None;
+                }
+                _ => return None,
+            };
+            link.work.get_or_insert(work);
+            link.flows += u64::from(!link.is_written);
+            Some(link.first_flow + link.flows.checked_sub(1)?)
+        });
+        self.waiting.push_back(Waiting {
+            place,
+            event: *event,
+            detail: event.take_detail(&mut self.details),
+            flow,
+        });
+    }
+
+    fn link(&mut self, place: usize, correlation: u64) -> &mut Link {
+        if self.links[0].len() == LINKS_KEPT {
+            self.links.swap(0, 1);
+            self.links[0].clear();
         }
-        self.waiting.push_back((place, *event, event.take_detail(&mut self.details)));
+        let [newer, older] = &mut self.links;
+        newer.entry((place, correlation)).or_insert_with_key(|key| {
+            self.links_made += 1;
+            older.remove(key).unwrap_or(Link { first_flow: self.links_made << 24, ..Link::default() })
+        })
     }
 
     /// Writes all that need not wait, and all that ended by `overdue`.
     fn release(&mut self, overdue: impl Fn(&Process) -> u64) -> io::Result<()> {
-        while let Some((place, event, detail)) = self.waiting.front() {
-            let (process, time) = (&self.processes[*place], event.time().unwrap_or_default());
+        while let Some(Waiting { place, event, detail, flow }) = self.waiting.front() {
+            let (process, time, mut unlinked) =
+                (&self.processes[*place], event.time().unwrap_or_default(), Link::default());
             let link = event
                 .correlation()
-                .and_then(|id| self.links.iter().find_map(|links| links.get(&(*place, id))));
-            let lacks_its_other_half = link.is_some_and(|link| match event {
-                Event::Api(call) => link.work.is_none() && process.functions[call.function].may_enqueue,
-                _ => link.call.is_none() && process.has_calls(),
-            });
-            if lacks_its_other_half && time.end > overdue(process) && self.waiting.len() < MAX_WAITING {
+                .and_then(|id| self.links.iter_mut().find_map(|links| links.get_mut(&(*place, id))));
+            let is_linked = link.is_some();
+            let link = link.unwrap_or(&mut unlinked);
+            let function =
+                if let Event::Api(call) = event { Some(&process.functions[call.function]) } else { None };
+            let may_enqueue = is_linked && function.is_some_and(|function| function.may_enqueue);
+            let expects_more = match function {
+                Some(function) => may_enqueue && (link.work.is_none() || function.name.contains("Graph")),
+                None => is_linked && link.call.is_none() && process.has_calls(),
+            };
+            if expects_more && time.end > overdue(process) && self.waiting.len() < MAX_WAITING {
                 break;
             }
-            let link = link.copied().unwrap_or_default();
-            self.encoder.write(&Record { process, event, time, detail: detail.as_ref(), link })?;
+            let mut flows = flow.map_or(0..0, |flow| flow..flow + 1);
+            if function.is_some() {
+                (link.flows, link.is_written) = (link.flows.max(may_enqueue.into()), true);
+                flows = link.first_flow..link.first_flow + link.flows;
+            }
+            self.encoder.write(&Record {
+                process,
+                event,
+                time,
+                detail: detail.as_ref(),
+                link: *link,
+                flows,
+            })?;
             self.waiting.pop_front();
         }
         Ok(())

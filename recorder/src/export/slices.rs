@@ -126,7 +126,7 @@ impl Slicer {
         let flows_from = record
             .link
             .call
-            .filter(|_| record.event.is_gpu_work())
+            .filter(|_| record.event.is_gpu_work() && !record.flows.is_empty())
             .map(from)
             .filter(|&(_, at)| at < record.time.start);
         Some(Slice { track: Track { pid, place, lane }, form, category, name, arguments, flows_from })

@@ -92,9 +92,9 @@ impl<'a> Record<'a> {
 }
 
 pub fn read_events(stream: &mut Stream<impl Read>, reading: &mut Reading<'_>) -> io::Result<()> {
-    stream.records(|cursor, offset| {
+    stream.records(|object: Option<&[u8]>, offset: u64| {
         let mut record = Record::default();
-        let is_wanted = cursor.and_then(|cursor| record.read(cursor));
+        let is_wanted = object.and_then(|object| record.read(Cursor(object)));
         if is_wanted == Some(false) {
             return Ok(());
         }

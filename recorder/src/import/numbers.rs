@@ -1,7 +1,7 @@
 //! Numbers in text, read exactly: a 64-bit float would round a timestamp.
 
 /// The digits at the start of `text`, and how many there are. `None` if there are none or they overflow.
-#[inline]
+#[inline(always)]
 pub fn leading(text: &[u8]) -> Option<(u64, usize)> {
     let (mut value, mut length) = (0_u64, 0);
     while let Some(digit) = text.get(length).map(|byte| byte.wrapping_sub(b'0')).filter(|&digit| digit < 10) {
@@ -10,7 +10,7 @@ pub fn leading(text: &[u8]) -> Option<(u64, usize)> {
     match length {
         0 => None,
         1..20 => Some((value, length)),
-        _ => Some((std::str::from_utf8(&text[..length]).ok()?.parse().ok()?, length)),
+        _ => Some((parsed(&text[..length])?, length)),
     }
 }
 

@@ -56,6 +56,15 @@ enum Entry<'a> {
 impl Framed for Entry<'_> {
     const KINDS: u8 = 5;
     const MAX_BYTES: usize = Message::MAX_BYTES + 16;
+
+    fn decode_quickly(payload: &[u8]) -> Option<Self> {
+        const MESSAGE: u8 = 1;
+        let (&[MESSAGE, process @ ..0x80], message) = payload.split_first_chunk()? else { return None };
+        Some(Self::Message {
+            process: process.into(),
+            message: Cow::Owned(Message::decode_quickly(message)?),
+        })
+    }
 }
 
 /// Covers the stated length too, so that a damaged one is never trusted.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use rocmtop_protocol::{Detail, Event, wire};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// About 35 MB.
 const RUN_ITEMS: usize = 1 << 18;
@@ -44,18 +44,14 @@ pub fn position(event: &Event) -> u64 {
     key(event).0.saturating_sub(GPU_LAG_NS)
 }
 
-#[derive(Serialize, Deserialize)]
-enum Chunk {
-    Items {
-        #[serde(with = "wire::relative")]
-        events: Vec<Event>,
-        sources: Vec<(u32, Option<Box<Detail>>)>,
-    },
-}
+/// The process and the detail of each event of a chunk. They follow its events in the file.
+type Sources = Vec<(u32, Option<Box<Detail>>)>;
 
-impl wire::Framed for Chunk {
-    const KINDS: u8 = 1;
-    const MAX_BYTES: usize = 1 << 30;
+#[derive(Serialize)]
+struct Chunk {
+    #[serde(serialize_with = "wire::relative::serialize")]
+    events: Vec<Event>,
+    sources: Sources,
 }
 
 pub struct Sorter {
@@ -116,7 +112,7 @@ impl Sorter {
             let sources =
                 places.iter().map(|&place| (self.items[place].process, self.items[place].detail.take()));
             let start = bytes.len();
-            wire::encode(&Chunk::Items { events, sources: sources.collect() }, &mut bytes)
+            bytes = postcard::to_extend(&Chunk { events, sources: sources.collect() }, bytes)
                 .map_err(io::Error::other)?;
             run.push((self.file_bytes + start as u64, bytes.len() - start));
         }
@@ -173,8 +169,8 @@ impl Run {
         {
             let mut frame = vec![0; length];
             file.read_exact_at(&mut frame, offset)?;
-            let chunk = wire::decode(&frame[size_of::<u32>()..]).map_err(io::Error::other)?;
-            let Chunk::Items { events, sources } = chunk.ok_or(io::ErrorKind::InvalidData)?;
+            let (events, sources) = wire::quick::events(&frame).ok_or(io::ErrorKind::InvalidData)?;
+            let sources: Sources = postcard::from_bytes(sources).map_err(io::Error::other)?;
             let items = events.into_iter().zip(sources).map(|(event, (process, detail))| Item {
                 process,
                 event,

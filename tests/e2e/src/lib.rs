@@ -6,5 +6,5 @@ mod scene;
 mod terminal;
 pub mod truth;
 
-pub use scene::{Background, Finished, Scene, on_each_runtime, wait_until};
+pub use scene::{Background, Finished, Scene, on_each_runtime, public_trace, wait_until};
 pub use terminal::Terminal;

@@ -29,6 +29,22 @@ pub fn wait_until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// A trace that was recorded on an AMD GPU. They are not part of the repository, so what needs one is skipped
+/// where their directory is absent; a missing file in it is a failure.
+pub fn public_trace(name: &str) -> Option<PathBuf> {
+    let directory = rocmtop_testbed::repository().join("../shared/traces");
+    if !directory.is_dir() {
+        // The test harness would hide what `eprintln!` prints.
+        _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED: {} needs {name}",
+            std::thread::current().name().unwrap_or("this")
+        );
+        return None;
+    }
+    Some(directory.join(name).canonicalize().unwrap())
+}
+
 pub fn on_each_runtime(test: impl Fn(Scene)) {
     for runtime in Runtime::all().unwrap() {
         println!("on ROCm {}", runtime.name);
@@ -144,6 +160,32 @@ impl Scene {
         let (summary, finished) = self.profile_with(&[], program);
         finished.succeeded();
         summary
+    }
+
+    /// The summary of traces.
+    #[track_caller]
+    pub fn read(&self, words: &[&str]) -> Value {
+        self.run(&[&["rocmtop", "--summary", "json"], words].concat()).json()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The files whose names start like this.
+    pub fn files(&self, prefix: &str) -> Vec<String> {
+        let names =
+            self.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().display().to_string());
+        names
+            .filter(|name| name.starts_with(prefix))
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub fn device_log(&self) -> Vec<Work> {

@@ -14,6 +14,18 @@ pub fn list<'a>(summary: &'a Value, field: &str) -> &'a [Value] {
     summary[field].as_array().unwrap_or_else(|| panic!("no list {field} in {summary}"))
 }
 
+/// A field summed over a list.
+pub fn sum(summary: &Value, list_name: &str, field: &str) -> u64 {
+    list(summary, list_name).iter().map(|row| number(&row[field])).sum()
+}
+
+/// Kernels, barriers, copies, calls, ranges and samples.
+pub fn events(summary: &Value) -> u64 {
+    let calls: u64 =
+        ["kernels", "copies", "api", "ranges"].map(|list| sum(summary, list, "calls")).iter().sum();
+    calls + sum(summary, "gpus", "barrier_calls") + sum(summary, "counters", "samples")
+}
+
 /// The entry of a list that has this name.
 #[track_caller]
 pub fn named<'a>(summary: &'a Value, field: &str, name: &str) -> &'a Value {

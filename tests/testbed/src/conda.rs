@@ -16,25 +16,33 @@ const PACKAGES: [&str; 5] = [
 ];
 
 pub fn prefix() -> Result<PathBuf> {
-    made_once("rocm-6.3.3", &PACKAGES.join(" "), |prefix| {
-        eprintln!("Installing ROCm 6.3.3 and a HIP compiler from conda-forge into {}", prefix.display());
-        let cache = prefix.with_file_name("conda-cache");
+    install("rocm-6.3.3", "ROCm 6.3.3 and a HIP compiler", &PACKAGES)
+}
+
+pub fn install(name: &str, what: &str, packages: &[&str]) -> Result<PathBuf> {
+    made_once(name, &packages.join(" "), |prefix| {
+        eprintln!("Installing {what} from conda-forge into {}", prefix.display());
+        let cache = prefix.with_added_extension("cache");
         let has_micromamba = run(Command::new("micromamba").arg("--version")).is_ok();
-        if has_micromamba { with_micromamba(prefix, &cache) } else { with_rattler(prefix, &cache) }?;
+        if has_micromamba {
+            with_micromamba(prefix, &cache, packages)
+        } else {
+            with_rattler(prefix, &cache, packages)
+        }?;
         Ok(std::fs::remove_dir_all(cache)?)
     })
 }
 
-fn with_micromamba(prefix: &Path, cache: &Path) -> Result<String> {
+fn with_micromamba(prefix: &Path, cache: &Path, packages: &[&str]) -> Result<String> {
     let mut create = Command::new("micromamba");
     create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
-    run(create.arg("--root-prefix").arg(cache).arg("--prefix").arg(prefix).args(PACKAGES))
+    run(create.arg("--root-prefix").arg(cache).arg("--prefix").arg(prefix).args(packages))
 }
 
 /// Rattler is the conda project's own installer library, and needs only Python.
-fn with_rattler(prefix: &Path, cache: &Path) -> Result<String> {
+fn with_rattler(prefix: &Path, cache: &Path, packages: &[&str]) -> Result<String> {
     let site = cache.join("python");
     run(Command::new("python3").args(["-m", "pip", "install", "py-rattler==0.30.0", "--target"]).arg(&site))?;
     let script = repository().join("tests/testbed/install_conda.py");
-    run(Command::new("python3").env("PYTHONPATH", site).arg(script).arg(prefix).arg(cache).args(PACKAGES))
+    run(Command::new("python3").env("PYTHONPATH", site).arg(script).arg(prefix).arg(cache).args(packages))
 }

@@ -1,4 +1,4 @@
-//! ROCm 7.2 from Debian experimental, with the newer C library that it needs.
+//! ROCm 7.2 from Debian experimental, with the newer C library that it needs, and babeltrace2.
 //!
 //! apt runs on a private state directory, so it needs no root and leaves the system's packages alone.
 
@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{made_once, run};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const PACKAGES: [&str; 9] = [
+const PACKAGES: [&str; 10] = [
+    "babeltrace2",
     "libamdhip64-7",
     "libamdhip64-dev",
     "libamd-comgr3",
@@ -36,6 +37,7 @@ pub fn prefix() -> Result<PathBuf> {
         // HIP opens its compiler library from `$ORIGIN/../lib`.
         fs::rename(state.join("root/usr/lib/x86_64-linux-gnu"), prefix.join("lib"))?;
         fs::rename(state.join("root/usr/include"), prefix.join("include"))?;
+        fs::rename(state.join("root/usr/bin/babeltrace2"), prefix.join("babeltrace2"))?;
         fs::create_dir(prefix.join("roctx"))?;
         for name in ["libroctx64.so", "libroctx64.so.4"] {
             symlink(Path::new("../lib").join(name), prefix.join("roctx").join(name))?;
@@ -98,7 +100,10 @@ fn libraries_in(plan: &str) -> Vec<String> {
     let library = |line: &str| {
         let mut words = line.strip_prefix("Inst ")?.split(' ');
         let (name, version) = (words.next()?, words.next()?.strip_prefix('(')?);
-        (name.starts_with("lib") || name.starts_with("zlib")).then(|| format!("{name}={version}"))
+        ["lib", "zlib", "babeltrace2"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+            .then(|| format!("{name}={version}"))
     };
     plan.lines().filter_map(library).collect()
 }

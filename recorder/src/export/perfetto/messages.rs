@@ -30,8 +30,7 @@ pub struct TrackEvent {
     pub category: u64,
     #[prost(message, repeated, tag = "4")]
     pub annotations: Vec<Annotation>,
-    #[prost(message, optional, tag = "6")]
-    pub flow: Option<FlowEnd>,
+
     #[prost(uint32, tag = "9")]
     pub kind: u32,
     #[prost(uint64, tag = "10")]
@@ -40,24 +39,15 @@ pub struct TrackEvent {
     pub track: u64,
     #[prost(double, optional, tag = "44")]
     pub value: Option<f64>,
+    /// An arrow leads from each slice to the next that has the same id.
+    #[prost(fixed64, repeated, packed = "false", tag = "47")]
+    pub flows: Vec<u64>,
 }
 
 pub const BEGIN: u32 = 1;
 pub const END: u32 = 2;
 pub const INSTANT: u32 = 3;
 pub const COUNTER: u32 = 4;
-
-/// Chrome's kind of flow, which binds to whatever slice is open. The newer kind must be listed when the launch
-/// is written, and by then nobody knows how many kernels a graph will run.
-#[derive(Clone, PartialEq, Message)]
-pub struct FlowEnd {
-    #[prost(int32, tag = "2")]
-    pub phase: i32,
-    #[prost(uint64, tag = "6")]
-    pub id: u64,
-    #[prost(bool, tag = "12")]
-    pub binds_to_enclosing: bool,
-}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Annotation {

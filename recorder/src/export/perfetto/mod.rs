@@ -32,14 +32,14 @@ pub struct Writer {
     /// Goes out with the next packet.
     new_names: Option<Interned>,
     bytes: Vec<u8>,
-    flows: u64,
+
     latest: u64,
 }
 
 impl Writer {
     pub fn new(out: File) -> io::Result<Self> {
-        let (slicer, tracks, names, new_names, bytes, flows, latest) = Default::default();
-        let mut writer = Self { out, slicer, tracks, names, new_names, bytes, flows, latest };
+        let (slicer, tracks, names, new_names, bytes, latest) = Default::default();
+        let mut writer = Self { out, slicer, tracks, names, new_names, bytes, latest };
         let track =
             TrackDescriptor { id: OWN_TRACK_ID, name: OWN_TRACK.into(), ..TrackDescriptor::default() };
         writer.packet(Packet { track: Some(track), flags: STATE_CLEARED, ..Packet::default() })?;
@@ -145,12 +145,6 @@ impl Writer {
             (self.intern(Interned::CATEGORIES, category), self.intern(Interned::EVENTS, name));
         TrackEvent { category, name, track, ..TrackEvent::default() }
     }
-
-    fn flow(&mut self, phase: u8, track: u64, at: u64) -> io::Result<()> {
-        let flow = Some(FlowEnd { phase: phase.into(), id: self.flows, binds_to_enclosing: true });
-        let event = TrackEvent { flow, ..self.named("launch", "launch", track) };
-        self.event(at, event)
-    }
 }
 
 impl Encoder for Writer {
@@ -168,14 +162,10 @@ impl Encoder for Writer {
             }
         };
         let annotations = slice.arguments.iter().map(|(key, value)| self.annotation(key, value)).collect();
-        let event = TrackEvent { kind, annotations, ..self.named(slice.category, &slice.name, track) };
+        let has_flows = slice.flows_from.is_some() || !record.event.is_gpu_work();
+        let flows = record.flows.clone().filter(|_| has_flows).collect();
+        let event = TrackEvent { kind, annotations, flows, ..self.named(slice.category, &slice.name, track) };
         self.event(time.start, event)?;
-        if let Some((from, at)) = &slice.flows_from {
-            let from = self.track(from, "", record)?;
-            self.flows += 1;
-            self.flow(b's', from, *at)?;
-            self.flow(b'f', track, time.start)?;
-        }
         if kind == BEGIN {
             self.event(time.end, TrackEvent { kind: END, track, ..TrackEvent::default() })
         } else {

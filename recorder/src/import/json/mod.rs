@@ -3,12 +3,14 @@
 mod cursor;
 mod scan;
 mod stream;
+mod template;
 
 use std::io::{self, ErrorKind, Read};
 
 pub use cursor::Cursor;
 use serde_json::{Map, Value};
-pub use stream::Stream;
+pub use stream::{Records, Stream};
+pub use template::Template;
 
 use super::{Outcome, Reading, Refusal, chrome, rocprof};
 

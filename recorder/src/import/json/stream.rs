@@ -10,6 +10,24 @@ const BUFFER_BYTES: usize = 256 << 10;
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 64;
 
+/// Takes the objects of an array, each with its offset in the file.
+pub trait Records {
+    /// A broken object is given as `None`.
+    fn record(&mut self, object: Option<&[u8]>, offset: u64) -> io::Result<()>;
+
+    /// A chance to take the object that `rest` starts with before its end is known. Returns its length.
+    fn familiar(&mut self, _rest: &[u8], _offset: u64) -> io::Result<Option<usize>> {
+        Ok(None)
+    }
+}
+
+impl<F: FnMut(Option<&[u8]>, u64) -> io::Result<()>> Records for F {
+    #[inline]
+    fn record(&mut self, object: Option<&[u8]>, offset: u64) -> io::Result<()> {
+        self(object, offset)
+    }
+}
+
 /// Every method fails with `UnexpectedEof` where the file is cut short.
 pub struct Stream<R> {
     input: R,
@@ -135,15 +153,15 @@ impl<R: Read> Stream<R> {
         }
     }
 
-    /// Gives `read` each object of an array, with its offset. The slice goes on past the object's end. Lines of
-    /// anything else are the program's output, and are passed over. A broken object is given as `None`.
+    /// Walks an array of objects. Lines of anything else are the program's output, and are passed over.
     #[inline]
-    pub fn records(
-        &mut self,
-        mut read: impl FnMut(Option<Cursor<'_>>, u64) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub fn records(&mut self, mut records: impl Records) -> io::Result<()> {
         self.inside(b'[', |stream| {
             let rest = &stream.buffer[stream.start..stream.end];
+            if let Some(length) = records.familiar(rest, stream.offset())? {
+                stream.start += length;
+                return Ok(());
+            }
             let second = rest[1..].iter().find(|byte| !byte.is_ascii_whitespace());
             if rest[0] != b'{' || second.is_some_and(|byte| !b"\"}".contains(byte)) {
                 stream.start += 1;
@@ -151,9 +169,9 @@ impl<R: Read> Stream<R> {
             }
             match container_end(rest) {
                 End::Whole(length) => {
-                    read(Some(Cursor(rest)), stream.offset()).map(|()| stream.start += length)
+                    records.record(Some(&rest[..length]), stream.offset()).map(|()| stream.start += length)
                 }
-                End::Broken(length) => read(None, stream.offset()).map(|()| stream.start += length),
+                End::Broken(length) => records.record(None, stream.offset()).map(|()| stream.start += length),
                 End::Unfinished => stream.read_more(),
             }
         })

@@ -106,11 +106,13 @@ fn a_shared_gpus_past_is_unknown_but_a_window_on_it_is_exact() {
     let has_both = |summary: &Value| {
         list(summary, "processes").iter().filter(|process| process["kernels"] != json!([])).count() == 2
     };
-    let past = wait_until("both", || Some(attach(&[])).filter(has_both));
+    // The viewer that first sees both may have come in time for all their kernels.
+    wait_until("both", || has_both(&attach(&[])).then_some(()));
+    let past = attach(&[]);
     assert_eq!(reported_figures(&past["gpus"][0]), json!({"span_ns": null, "busy_ns": null, "gaps": null}));
     assert_warns(&past, "busy time is unknown");
 
-    let summary = attach(&["--duration", "500ms", "--record", "r.rocmtop"]);
+    let summary = attach(&["--delay", "1ms", "--duration", "500ms", "--record", "r.rocmtop"]);
     let file = std::fs::File::open(scene.path("r.rocmtop")).unwrap();
     let window = rocmtop_recorder::native::Reader::new(file).unwrap().header.window.unwrap();
     let log = scene.device_log();

@@ -5,12 +5,19 @@
 
 mod api;
 mod attach;
+mod bounds;
 mod commands;
+mod diff;
 mod exactness;
+mod exports;
+mod flight;
+mod foreign;
 mod harmless;
 mod neighbours;
 mod queues;
 mod recordings;
+mod rpt;
+mod rtg;
 mod screen;
 mod silence;
 mod virtual_gpu;

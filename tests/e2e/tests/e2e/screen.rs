@@ -44,14 +44,8 @@ fn a_session_from_launch_to_summary() {
     terminal.press("r");
     let path = terminal.wait_for(&["recorded rocmtop-"]).trim().replace("recorded ", "");
     let recorded = scene.run(&["rocmtop", "--summary", "json", &path]).json();
-    assert_exact(
-        &recorded,
-        &scene
-            .device_log()
-            .into_iter()
-            .filter(|work| work.end - work.start >= 500_000 && work.name == "_Z4betav")
-            .collect::<Vec<_>>(),
-    );
+    // The flight recorder had the kernels from before the key was pressed.
+    assert_exact(&recorded, &scene.device_log());
 
     terminal.press("/alp\r");
     terminal.wait_for(&["Kernels (1)"]);

@@ -1,112 +1,20 @@
 //! rocprofv3's JSON. Its records give names by number, from lists that normally precede them.
 
-use std::collections::BTreeMap;
+mod record;
+
 use std::io::{self, Read};
 
 use foldhash::HashMap;
 use rocmtop_protocol::*;
 use serde_json::Value;
 
+use self::record::{Field, Record, member};
 use super::{CountedDispatches, domain_of};
-use crate::import::json::{Cursor, Stream, small_value};
-use crate::import::numbers::{self, thread_id};
-use crate::import::{Reading, shape};
+use crate::import::Reading;
+use crate::import::json::{Cursor, Records, Stream, Template, small_value};
+use crate::import::numbers::thread_id;
 use crate::staging::Process;
 use crate::text::direction_in;
-
-/// Every kind of record has some of these.
-#[derive(Default)]
-struct Record {
-    kind: u64,
-    operation: u64,
-    thread: u64,
-    correlation: u64,
-    start: Option<u64>,
-    end: Option<u64>,
-    stream: Option<u64>,
-    agent: u64,
-    target: u64,
-    bytes: Option<u64>,
-    queue: u64,
-    kernel: Option<u64>,
-    dispatch: u64,
-    grid: [u64; 3],
-    workgroup: [u64; 3],
-    lds: Option<u64>,
-    scratch: Option<u64>,
-    /// Summed over their instances.
-    counters: BTreeMap<u64, f64>,
-}
-
-/// The number in an object such as `{"handle": 7}`.
-#[inline(always)]
-fn member(cursor: &mut Cursor<'_>, wanted: &[u8]) -> Option<u64> {
-    let mut found = None;
-    cursor.members(|key, value| {
-        if key == wanted { value.integer().map(|number| found = Some(number)) } else { value.skip() }
-    })?;
-    found
-}
-
-#[inline(always)]
-fn sides(cursor: &mut Cursor<'_>) -> Option<[u64; 3]> {
-    let mut sides = [0; 3];
-    cursor.members(|key, value| match key {
-        &[axis @ b'x'..=b'z'] => value.integer().map(|side| sides[usize::from(axis - b'x')] = side),
-        _ => value.skip(),
-    })?;
-    Some(sides)
-}
-
-impl Record {
-    fn read(&mut self, cursor: &mut Cursor<'_>, depth: u8) -> Option<()> {
-        cursor.members(|key, value| {
-            match key {
-                b"kind" => self.kind = value.integer()?,
-                b"operation" => self.operation = value.integer()?,
-                b"thread_id" => self.thread = value.integer()?,
-                b"correlation_id" => self.correlation = member(value, b"internal")?,
-                b"start_timestamp" => self.start = Some(value.integer()?),
-                b"end_timestamp" => self.end = Some(value.integer()?),
-                b"stream_id" => self.stream = Some(member(value, b"handle")?),
-                b"agent_id" | b"src_agent_id" => self.agent = member(value, b"handle")?,
-                b"dst_agent_id" => self.target = member(value, b"handle")?,
-                b"bytes" => self.bytes = Some(value.integer()?),
-                b"queue_id" => self.queue = member(value, b"handle")?,
-                b"kernel_id" => self.kernel = Some(value.integer()?),
-                b"dispatch_id" => self.dispatch = value.integer()?,
-                b"grid_size" => self.grid = sides(value)?,
-                b"workgroup_size" => self.workgroup = sides(value)?,
-                b"group_segment_size" => self.lds = Some(value.integer()?),
-                b"private_segment_size" => self.scratch = Some(value.integer()?),
-                b"dispatch_data" | b"dispatch_info" if depth < 2 => self.read(value, depth + 1)?,
-                b"records" => value.elements(|record| self.add_counter(record))?,
-                _ => value.skip()?,
-            }
-            Some(())
-        })
-    }
-
-    fn add_counter(&mut self, cursor: &mut Cursor<'_>) -> Option<()> {
-        let (mut counter, mut amount) = (None, None);
-        cursor.members(|key, value| match key {
-            b"counter_id" => member(value, b"handle").map(|handle| counter = Some(handle)),
-            b"value" => numbers::parsed::<f64>(value.raw()?).map(|value| amount = Some(value)),
-            _ => value.skip(),
-        })?;
-        *self.counters.entry(counter?).or_default() += amount?;
-        Some(())
-    }
-
-    fn time(&self) -> Option<Interval> {
-        Some(Interval::new(self.start?, self.end?))
-    }
-
-    fn origin(&self) -> Option<Origin> {
-        let Self { correlation, stream, .. } = *self;
-        Some(Origin { thread: thread_id(self.thread), correlation, stream, ..Origin::default() })
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum List {
@@ -135,6 +43,46 @@ struct Tool {
     counted: CountedDispatches,
     /// Records that came before their names, as after `jq --sort-keys`.
     early: Vec<(List, Record, u64)>,
+}
+
+struct ListReader<'a, 'b> {
+    tool: &'a mut Tool,
+    list: List,
+    number: u32,
+    reading: &'a mut Reading<'b>,
+    template: Template,
+}
+
+impl ListReader<'_, '_> {
+    #[inline]
+    fn take(&mut self, record: Record, offset: u64) -> io::Result<()> {
+        let Self { tool, list, .. } = self;
+        if tool.kinds.is_empty() || (tool.symbols.is_empty() && *list != List::Calls) {
+            tool.early.push((*list, record, offset));
+            return Ok(());
+        }
+        tool.stage(*list, &record, offset, self.number, self.reading)
+    }
+}
+
+impl Records for ListReader<'_, '_> {
+    #[inline]
+    fn familiar(&mut self, rest: &[u8], offset: u64) -> io::Result<Option<usize>> {
+        let mut record = Record::default();
+        self.template
+            .read(rest, &mut record.numbers)
+            .map(|length| self.take(record, offset).map(|()| length))
+            .transpose()
+    }
+
+    fn record(&mut self, object: Option<&[u8]>, offset: u64) -> io::Result<()> {
+        let Some((record, template)) = object.and_then(Record::parse) else {
+            self.reading.damaged(format_args!("byte {offset}"));
+            return Ok(());
+        };
+        self.template = template;
+        self.take(record, offset)
+    }
 }
 
 pub fn read(stream: &mut Stream<impl Read>, reading: &mut Reading<'_>) -> io::Result<()> {
@@ -170,10 +118,10 @@ impl Tool {
         match key {
             b"metadata" => describe(&small_value(stream)?, reading.staging.process(number)),
             b"agents" => self.gpus = gpus(&small_value(stream)?),
-            b"counters" => stream.records(|cursor, _| {
+            b"counters" => stream.records(|object: Option<&[u8]>, _| {
                 let (mut handle, mut name) = (None, None);
-                cursor.and_then(|mut cursor| {
-                    cursor.members(|key, value| match key {
+                object.and_then(|object| {
+                    Cursor(object).members(|key, value| match key {
                         b"id" => member(value, b"handle").map(|id| handle = Some(id)),
                         b"name" => {
                             value.text().map(|text| name = Some(String::from_utf8_lossy(&text).into()))
@@ -185,8 +133,8 @@ impl Tool {
                 Ok(())
             })?,
             b"strings" => stream.members(&mut |key, stream| self.strings(key, stream))?,
-            b"kernel_symbols" => stream.records(|cursor, _| {
-                self.symbols.extend(cursor.and_then(symbol));
+            b"kernel_symbols" => stream.records(|object: Option<&[u8]>, _| {
+                self.symbols.extend(object.map(Cursor).and_then(symbol));
                 Ok(())
             })?,
             b"buffer_records" | b"callback_records" => stream.members(&mut |key, stream| {
@@ -197,15 +145,12 @@ impl Tool {
                     _ if key.ends_with(b"_api") => List::Calls,
                     _ => return stream.skip(),
                 };
-                let has_names = !self.kinds.is_empty() && (!self.symbols.is_empty() || list == List::Calls);
-                stream.records(|cursor, offset| {
-                    let mut record = Record::default();
-                    match cursor.and_then(|mut cursor| record.read(&mut cursor, 0)) {
-                        Some(()) if has_names => self.stage(list, &record, offset, number, reading)?,
-                        Some(()) => self.early.push((list, record, offset)),
-                        None => reading.damaged(format_args!("byte {offset}")),
-                    }
-                    Ok(())
+                stream.records(ListReader {
+                    tool: self,
+                    list,
+                    number,
+                    reading,
+                    template: Template::default(),
                 })
             })?,
             _ => stream.skip()?,
@@ -225,10 +170,10 @@ impl Tool {
                 self.kinds = list(&small_value(stream)?).iter().map(kind).collect();
                 Ok(())
             }
-            b"marker_api" => stream.records(|cursor, _| {
+            b"marker_api" => stream.records(|object: Option<&[u8]>, _| {
                 let (mut correlation, mut message) = (None, None);
-                cursor.and_then(|mut cursor| {
-                    cursor.members(|key, value| match key {
+                object.and_then(|object| {
+                    Cursor(object).members(|key, value| match key {
                         b"key" => value.integer().map(|key| correlation = Some(key)),
                         _ => value.text().map(|text| message = Some(text.into_owned())),
                     })
@@ -245,27 +190,28 @@ impl Tool {
     }
 
     fn kernel(&mut self, record: &Record, process: &mut Process) -> Option<Kernel> {
-        let id = record.kernel?;
+        let id = record.get(Field::Kernel)?;
         let unknown = || Symbol { name: format!("<kernel {id}>").into(), registers: None, id: None };
         let Symbol { name, registers, id } = self.symbols.entry(id).or_insert_with(unknown);
         Some(Kernel {
             symbol: *id.get_or_insert_with(|| process.symbol(name, *registers)),
-            gpu: self.gpu(record.agent).unwrap_or(thread_id(record.agent)),
-            queue: thread_id(record.queue),
-            shape: shape(record.grid, record.workgroup, record.lds, record.scratch),
-            sequence: record.dispatch,
+            gpu: self.gpu(record.number(Field::Agent)).unwrap_or(thread_id(record.number(Field::Agent))),
+            queue: thread_id(record.number(Field::Queue)),
+            shape: record.shape(),
+            sequence: record.number(Field::Dispatch),
             time: record.time()?,
             origin: record.origin(),
         })
     }
 
     fn operation(&self, record: &Record) -> Option<(Option<&str>, &[u8])> {
-        let (domain, operations) = self.kinds.get(record.kind as usize)?;
-        Some((domain.as_deref(), operations.get(record.operation as usize)?.as_bytes()))
+        let (domain, operations) = self.kinds.get(record.number(Field::Kind) as usize)?;
+        Some((domain.as_deref(), operations.get(record.number(Field::Operation) as usize)?.as_bytes()))
     }
 
     fn event(&mut self, list: List, record: &Record, process: &mut Process) -> Option<Event> {
-        let (thread, correlation, time) = (thread_id(record.thread), record.correlation, record.time()?);
+        let (thread, correlation, time) =
+            (thread_id(record.number(Field::Thread)), record.number(Field::Correlation), record.time()?);
         if list == List::Kernels {
             return self
                 .kernel(record, process)
@@ -274,11 +220,11 @@ impl Tool {
         }
         Some(match self.operation(record)? {
             (_, name) if list == List::Copies => {
-                let gpu = self.gpu(record.agent).or(self.gpu(record.target));
+                let gpu = self.gpu(record.number(Field::Agent)).or(self.gpu(record.number(Field::Target)));
                 Event::Copy(Transfer {
                     gpu,
                     direction: direction_in(name),
-                    bytes: record.bytes,
+                    bytes: record.get(Field::Bytes),
                     time,
                     origin: record.origin(),
                 })
@@ -309,7 +255,7 @@ impl Tool {
             return reading.staging.push(number, event);
         }
         self.kernel(record, process).into_iter().for_each(|kernel| self.counted.add(number, kernel));
-        let (at, gpu) = (record.start.unwrap_or(0), self.gpu(record.agent).unwrap_or(0));
+        let (at, gpu) = (record.number(Field::Start), self.gpu(record.number(Field::Agent)).unwrap_or(0));
         record.counters.iter().try_for_each(|(&handle, &value)| {
             let name = self.counters.entry(handle).or_insert_with(|| format!("<counter {handle}>"));
             let counter = reading.staging.process(number).counter(name.as_bytes(), "");

@@ -1,0 +1,101 @@
+//! Decodes a list of events as [`super::relative`] does, three times as quickly. Kernels and calls are nearly all
+//! of a trace, so only they are spelled out here.
+
+use super::relative::{Previous, Relative, Series, restore};
+use crate::{ApiCall, Event, Interval, Kernel, Origin, Shape};
+
+const KERNEL: u8 = 0;
+const API: u8 = 3;
+
+struct Input<'a> {
+    bytes: &'a [u8],
+    previous: Previous,
+}
+
+impl Input<'_> {
+    #[inline(always)]
+    fn byte(&mut self) -> Option<u8> {
+        self.bytes.split_off_first().copied()
+    }
+
+    #[inline(always)]
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f).checked_shl(shift)?;
+            if byte < 0x80 {
+                return value.try_into().ok();
+            }
+            shift += 7;
+        }
+    }
+
+    #[inline(always)]
+    fn step(&mut self, series: Series) -> Option<u64> {
+        let step = self.number()?;
+        Some(restore(&mut self.previous, series, step))
+    }
+
+    #[inline(always)]
+    fn optional<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
+        match self.byte()? {
+            0 => Some(None),
+            1 => read(self).map(Some),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn event(&mut self) -> Option<Event> {
+        let whole = self.bytes;
+        Some(match self.byte()? {
+            KERNEL => Event::Kernel(Kernel {
+                symbol: self.number()?,
+                gpu: self.number()?,
+                queue: self.number()?,
+                shape: Shape {
+                    grid: [self.number()?, self.number()?, self.number()?],
+                    workgroup: [self.number()?, self.number()?, self.number()?],
+                    lds_bytes: self.number()?,
+                    scratch_bytes: self.number()?,
+                },
+                sequence: self.step(Series::Sequence)?,
+                time: Interval::new(self.step(Series::DeviceTime)?, self.step(Series::DeviceTime)?),
+                origin: self.optional(|input| {
+                    Some(Origin {
+                        enqueued: input.step(Series::Enqueued)?,
+                        thread: input.number()?,
+                        correlation: input.step(Series::Correlation)?,
+                        stream: input.optional(Self::number)?,
+                        range: input.optional(Self::number)?,
+                    })
+                })?,
+            }),
+            API => Event::Api(ApiCall {
+                function: self.number()?,
+                thread: self.number()?,
+                correlation: self.step(Series::Correlation)?,
+                time: Interval::new(self.step(Series::HostTime)?, self.step(Series::HostTime)?),
+            }),
+            _ => {
+                let mut event: Event;
+                (event, self.bytes) = postcard::take_from_bytes(whole).ok()?;
+                event.visit(&mut |series, value| *value = restore(&mut self.previous, series, *value));
+                event
+            }
+        })
+    }
+}
+
+/// The events at the start of `bytes`, and what follows them. `None` if they are damaged.
+pub fn events(bytes: &[u8]) -> Option<(Vec<Event>, &[u8])> {
+    let mut input = Input { bytes, previous: Previous::default() };
+    let count: usize = input.number()?;
+    // A false count must cost no memory.
+    let mut events = Vec::with_capacity(count.min(1 << 12));
+    for _ in 0..count {
+        events.push(input.event()?);
+    }
+    Some((events, input.bytes))
+}

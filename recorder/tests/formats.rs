@@ -1,0 +1,310 @@
+//! Every format that can be written, read back; and other tools' formats, in small files written out here.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use rocmtop_protocol::process::ProcessKey;
+use rocmtop_protocol::*;
+use rocmtop_recorder::Session;
+use rocmtop_recorder::export::{self, Format, Options};
+use rocmtop_recorder::import::{Error, Progress, Trace};
+use rocmtop_recorder::native::Header;
+use rocmtop_recorder::report::Summary;
+use rocmtop_recorder::session::Loader;
+use serde_json::{Value, json};
+
+fn try_read(paths: &[PathBuf]) -> Result<Value, Error> {
+    let mut session = Session::default();
+    let mut loader = Loader::new(&mut session, |_, _, _| {});
+    Trace::open(paths, &Progress::default())?.play(&mut loader).unwrap();
+    loader.finish();
+    Ok(serde_json::to_value(Summary::of(&session)).unwrap())
+}
+
+fn read(path: &Path) -> Value {
+    try_read(&[path.into()]).unwrap()
+}
+
+/// Reads a directory of these files.
+fn read_files(files: &[(&str, &[u8])]) -> Result<Value, Error> {
+    let directory = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, content)| fs::write(directory.path().join(name), content).unwrap());
+    try_read(&[if let [(name, _)] = files { directory.path().join(name) } else { directory.path().into() }])
+}
+
+/// These fields of each row of a list.
+fn rows(summary: &Value, list: &str, fields: &str) -> Value {
+    let row = |row: &Value| {
+        fields.split(' ').map(|field| row.pointer(&format!("/{field}")).unwrap().clone()).collect::<Value>()
+    };
+    summary[list].as_array().unwrap().iter().map(row).collect()
+}
+
+fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+}
+
+/// Exports of `version-1.rocmtop` as they were released. Never replace them.
+const RELEASED: [&str; 5] =
+    ["export-1.pftrace", "export-1.json.gz", "export-1.db.gz", "export-1.ctf", "export-1.tracecompass"];
+
+#[test]
+fn released_exports_give_the_figures_of_their_recording() {
+    let recording = read(&data("version-1.rocmtop"));
+    for name in RELEASED {
+        let export = read(&data(name));
+        for (list, fields) in [
+            ("kernels", "name calls total_ns"),
+            ("api", "name calls total_ns"),
+            ("ranges", "name total_ns gpu_ns"),
+            ("counters", "name unit samples max"),
+            ("gpus", "name busy_ns barrier_ns copy_ns"),
+            ("processes", "pid command runtime"),
+        ] {
+            assert_eq!(rows(&export, list, fields), rows(&recording, list, fields), "{name}");
+        }
+        assert_eq!(export["complete"], true);
+    }
+}
+
+/// Writes one process's kernels, each under the name that its `symbol` picks, and one lost event.
+fn write(path: &Path, format: Format, names: &[String], kernels: &[Kernel]) {
+    let mut export = export::create(path, format, &Header::new(0, 0, None), Options::default()).unwrap();
+    let key = ProcessKey { host: "host".into(), pid_namespace: 0, pid: 7, start_time: 1 };
+    let symbols =
+        (0..).zip(names).map(|(id, name)| Definition::Symbol { id, name: name.clone(), registers: None });
+    for message in [
+        Message::Hello(Hello { key, command: names.concat(), rank: None, since: 1 }),
+        Message::Definitions(symbols.collect()),
+        Message::Events(
+            kernels.iter().copied().map(Event::Kernel).chain([Event::Lost { at: 1, count: 1 }]).collect(),
+        ),
+        Message::Goodbye,
+    ] {
+        export.message(0, &message).unwrap();
+    }
+    export.finish().unwrap();
+}
+
+fn hostile_name() -> impl Strategy<Value = String> {
+    let pieces = [
+        "\"",
+        "'",
+        ",",
+        ";",
+        "\n",
+        "\r",
+        "\t",
+        " ",
+        "\0",
+        "\x1b[2J",
+        "\\",
+        "\\x41",
+        "=1+1",
+        "é",
+        "\u{fffd}",
+        "' start:1",
+        " us;",
+        "profile: kernel;",
+        "}",
+        "k",
+    ];
+    prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..6).prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn names_times_and_losses_survive_every_format(
+        names in prop::collection::btree_set(hostile_name(), 3),
+        work in prop::collection::vec((0..3_u32, 0..2_u32, 0..200_u64, 0..40_u64), 1..30),
+        base in prop::sample::select(vec![1, 1_775_078_550_000_000_001_u64]),
+    ) {
+        let names = Vec::from_iter(names);
+        let kernel = |&(symbol, queue, start, length): &(u32, u32, u64, u64)| Kernel { symbol, queue, time: Interval::new(base + start, base + start + length), ..Kernel::default() };
+        let (kernels, directory): (Vec<_>, _) = (work.iter().map(kernel).collect(), tempfile::tempdir().unwrap());
+        let busy_ns = (0..240).filter(|moment| work.iter().any(|&(_, _, start, length)| (start..start + length).contains(moment))).count();
+        for format in Format::ALL {
+            let path = directory.path().join(format.name());
+            write(&path, format, &names, &kernels);
+            let summary = read(&path);
+            for (symbol, name) in (0..).zip(&names) {
+                let lengths: Vec<u64> = work.iter().filter(|each| each.0 == symbol).map(|each| each.3).collect();
+                let row = json!([name, lengths.len(), lengths.iter().sum::<u64>()]);
+                prop_assert!(lengths.is_empty() || rows(&summary, "kernels", "name calls total_ns").as_array().unwrap().contains(&row), "{format:?}: {summary}");
+            }
+            prop_assert_eq!((&summary["gpus"][0]["busy_ns"], &summary["lost_events"]), (&json!(busy_ns), &json!(1)), "{:?}", format);
+            prop_assert!(![Format::Rtg, Format::Hcc, Format::Chrome].contains(&format) || !fs::read(&path).unwrap().contains(&0x1b));
+        }
+    }
+
+    #[test]
+    fn a_cut_or_damaged_file_never_panics_and_a_cut_one_never_passes_for_whole(cut: prop::sample::Index, changes: [(prop::sample::Index, u8); 3]) {
+        let directory = tempfile::tempdir().unwrap();
+        let exported = [Format::Perfetto, Format::Chrome, Format::Rtg, Format::Hcc].map(|format| {
+            let (path, trace) = (directory.path().join(format.name()), Trace::open(&[data("version-1.rocmtop")], &Progress::default()).unwrap());
+            let mut export = export::create(&path, format, &trace.header, Options::default()).unwrap();
+            trace.play(&mut *export).and_then(|()| export.finish()).unwrap();
+            fs::read(path).unwrap()
+        });
+        for (place, mut bytes) in exported.into_iter().chain([ROCPROF_JSON, KERNELS_CSV, RTG].map(Into::into)).enumerate() {
+            let summary = read_files(&[("cut", &bytes[..cut.index(bytes.len() - 1)])]);
+            prop_assert!(![0, 1, 4].contains(&place) || !summary.is_ok_and(|summary| summary["complete"] == true));
+            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+            _ = read_files(&[("damaged", &bytes)]);
+        }
+    }
+
+    #[test]
+    fn the_order_of_lines_does_not_matter(lines in Just(RTG.lines().collect::<Vec<_>>()).prop_shuffle()) {
+        prop_assert_eq!(read_files(&[("t", lines.join("\r\n").as_bytes())]).unwrap(), read_files(&[("t", RTG.as_bytes())]).unwrap());
+    }
+}
+
+const RTG: &str = "\
+step 1: loss 0.5
+HIP: pid:5 tid:140302773952640 hipLaunchKernel(a=1, b={2, 3}) [k<int>(int)] ret=0 @1000 +500
+HSA: pid:5 tid:140302773952640 dispatch queue:3 agent:94179622809999 signal:9 name:'k<int>(int)' tick:1200 id:0 workgroup:{64,2,1} grid:{640,2,1}
+50%...HSA: pid:5 tid:140302000000000 dispatch queue:3 agent:94179622809999 signal:9 name:'k<int>(int)' start:2000 stop:2700 id:0
+HSA: pid:5 tid:140302000000000 dispatch queue:4 agent:94179622800240 signal:9 name:'it's' start:2100 stop:2200 id:1
+HSA: pid:5 tid:140302000000000 barrier queue:3 agent:94179622809999 signal:9 start:2700 stop:2750 dep1:0 dep2:0 dep3:0 dep4:0 dep5:0 id:2
+HSA: pid:5 tid:140302000000000 copy agent:94179622000000 signal:9 start:3000 stop:3030 dep1:0 dep2:0 dep3:0 dep4:0 dep5:0
+HSA: pid:5 tid:140302773952640 hsa_signal_store_relaxed (signal_7, 1) ret=void @1300 +20
+HIP: pid:5 tid:140302773952640 hipFree  ret=0 @4000 +34
+";
+
+#[test]
+fn rtg_tracers_own_lines_are_read() {
+    let summary = read_files(&[("t", RTG.as_bytes())]).unwrap();
+    assert_eq!(
+        rows(&summary, "kernels", "name total_ns last_launch/grid last_launch/lds_bytes"),
+        json!([["k<int>(int)", 700, [640, 2, 1], null], ["it's", 100, null, null]])
+    );
+    assert_eq!(rows(&summary, "gpus", "index busy_ns barrier_ns"), json!([[0, 100, 0], [1, 700, 50]]));
+    assert_eq!(
+        rows(&summary, "api", "domain name total_ns"),
+        json!([
+            ["hip", "hipLaunchKernel", 500],
+            ["hip", "hipFree", 34],
+            ["hsa", "hsa_signal_store_relaxed", 20]
+        ])
+    );
+    assert_eq!(rows(&summary, "copies", "direction bytes total_ns"), json!([["Unknown", null, 30]]));
+    let cut = read_files(&[(
+        "t",
+        format!("{RTG}HSA: pid:5 tid:1 dispatch queue:3 agent:94179622809999 signal:9 name:'k' start:50")
+            .as_bytes(),
+    )])
+    .unwrap();
+    assert!(cut["lost_events"] == 1 && cut["warnings"][0].as_str().unwrap().contains("the first at line 10"));
+}
+
+const KERNELS_CSV: &str = "\
+Kind,Agent_Id,Queue_Id,Thread_Id,Dispatch_Id,Kernel_Name,Correlation_Id,Start_Timestamp,End_Timestamp
+KERNEL_DISPATCH,Agent 3,1,42,1,_Z1kv.kd,2,1500,1800
+";
+
+const ROCPROF_JSON: &str = r#"{"rocprofiler-sdk-tool":[{"metadata":{"pid":42},
+"agents":[{"id":{"handle":70},"type":1},{"id":{"handle":72},"type":2,"logical_node_type_id":1,"name":"gfx942","product_name":"MI300X"}],
+"counters":[{"id":{"handle":9},"name":"SQ_WAVES"}],
+"strings":{"buffer_records":[{"kind":"HIP_RUNTIME_API_EXT","operations":["hipLaunchKernel"]},{"kind":"MARKER_CORE_RANGE_API","operations":["roctxThreadRangeA"]},
+{"kind":"MEMORY_COPY","operations":["MEMORY_COPY_NONE","MEMORY_COPY_HOST_TO_DEVICE"]}],"marker_api":[{"key":1,"value":"step"}]},
+"kernel_symbols":[{"kernel_id":4,"kernel_name":"_Z1kv.kd"}],
+"callback_records":{"counter_collection":[{"dispatch_data":{"start_timestamp":1500,"end_timestamp":1800,"dispatch_info":{"agent_id":{"handle":72},"kernel_id":4,"dispatch_id":1}},
+"records":[{"counter_id":{"handle":9},"value":3.0},{"counter_id":{"handle":9},"value":5.0}]}]},
+"buffer_records":{"kernel_dispatch":[{"correlation_id":{"internal":2},"start_timestamp":1500,"end_timestamp":1800,"dispatch_info":{"agent_id":{"handle":72},"kernel_id":4,"dispatch_id":1}}],
+"hip_api":[{"kind":0,"operation":0,"thread_id":42,"correlation_id":{"internal":2},"start_timestamp":1100,"end_timestamp":1150}],
+"marker_api":[{"kind":1,"operation":0,"thread_id":42,"correlation_id":{"internal":1},"start_timestamp":1000,"end_timestamp":1200}],
+"memory_copy":[{"kind":2,"operation":1,"src_agent_id":{"handle":70},"dst_agent_id":{"handle":72},"bytes":64,"start_timestamp":1300,"end_timestamp":1320}]}}]}"#;
+
+/// With the columns of rocpd's views in ROCm 7.0.
+const ROCPD: &str = r#"
+CREATE VIEW processes AS SELECT 42 pid, 'node' hostname, './app' command, '6.8' system_release;
+CREATE VIEW rocpd_info_agent AS SELECT 'GPU' type, 1 type_index, 'MI300X' product_name, 'gfx942' name;
+CREATE VIEW kernels AS SELECT 42 pid, 42 tid, 'k()' name, 3 agent_abs_index, 1 agent_type_index, 1 dispatch_id, 1500 start, 1800 end, 2 stack_id, 0 corr_id;
+CREATE VIEW regions AS SELECT 'HIP_RUNTIME_API_EXT' category, 'hipLaunchKernel' name, 42 pid, 42 tid, 1100 start, 1150 end, 2 stack_id, '{}' extdata
+    UNION SELECT 'MARKER_CORE_RANGE_API', 'roctxThreadRangeA', 42, 42, 1000, 1200, 1, '{"message":"step"}';
+CREATE VIEW memory_copies AS SELECT 42 pid, 1300 start, 1320 end, 'MEMORY_COPY_HOST_TO_DEVICE' name, 64 size, 1 dst_agent_type_index, 0 src_agent_type_index;
+CREATE VIEW counters_collection AS SELECT 42 pid, 1 dispatch_id, 9 agent_id, 1 agent_type_index, 'k()' kernel_name, 'SQ_WAVES' counter_name, 8.0 value, 1500 start, 1800 end;"#;
+
+#[test]
+fn one_run_of_rocprofv3_is_the_same_in_each_of_its_formats_and_counts_once() {
+    let calls = "Domain,Function,Process_Id,Thread_Id,Correlation_Id,Start_Timestamp,End_Timestamp\n";
+    let (hip, markers) = (
+        format!("{calls}HIP_RUNTIME_API,hipLaunchKernel,42,42,2,1100,1150"),
+        format!("{calls}MARKER_CORE_API,step,42,42,1,1000,1200"),
+    );
+    let tables = [
+        ("42_agent_info.csv", "Node_Id,Logical_Node_Id,Agent_Type,Name,Product_Name\n0,0,CPU,c,c\n2,2,GPU,gfx942,MI300X\n3,3,GPU,gfx942,MI300X"),
+        ("42_kernel_trace.csv", KERNELS_CSV),
+        ("42_hip_api_trace.csv", &hip),
+        ("42_marker_api_trace.csv", &markers),
+        ("42_memory_copy_trace.csv", "Kind,Direction,Source_Agent_Id,Destination_Agent_Id,Start_Timestamp,End_Timestamp\nMEMORY_COPY,MEMORY_COPY_HOST_TO_DEVICE,0,3,1300,1320"),
+        ("42_counter_collection.csv", "Dispatch_Id,Agent_Id,Process_Id,Kernel_Name,Counter_Name,Counter_Value,Start_Timestamp,End_Timestamp\n1,3,42,k(),SQ_WAVES,8,1500,1800"),
+        ("42_kernel_stats.csv", "Name,Calls,TotalDurationNs\nk(),1,300"),
+        ("notes.txt", "a note"),
+    ].map(|(name, text)| (name, text.as_bytes()));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    rusqlite::Connection::open(file.path()).unwrap().execute_batch(ROCPD).unwrap();
+    let (json, database) = (
+        ("42_results.json", ROCPROF_JSON.as_bytes()),
+        ("42_results.db", &fs::read(file.path()).unwrap()[..]),
+    );
+    for files in [&tables[..], &[json], &[database], &[&tables[..], &[json, database]].concat()] {
+        let summary = read_files(files).unwrap();
+        let lists = [
+            ("processes", "pid"),
+            ("gpus", "index name busy_ns copy_ns"),
+            ("kernels", "name calls"),
+            ("api", "domain name total_ns"),
+            ("ranges", "name total_ns gpu_ns"),
+            ("counters", "gpu name mean"),
+        ];
+        let expected = json!([
+            [[42]],
+            [[1, "MI300X", 300, 20]],
+            [["k()", 1]],
+            [["hip", "hipLaunchKernel", 50]],
+            [["step", 200, 300]],
+            [[1, "SQ_WAVES", 8.0]]
+        ]);
+        assert_eq!(
+            (json!(lists.map(|(list, fields)| rows(&summary, list, fields))), &summary["complete"]),
+            (expected, &json!(true)),
+            "{}",
+            files[0].0
+        );
+    }
+}
+
+#[test]
+fn names_that_are_not_utf8_stay_text() {
+    for file in [
+        &b"profile: kernel; a\xff\xfeb; 1 us; 1; 2; #0.0.0;"[..],
+        b"Kernel_Name,Start_Timestamp,End_Timestamp\na\xff\xfeb,1,2",
+        b"[{\"ph\":\"X\",\"cat\":\"kernel\",\"name\":\"a\xff\xfeb\",\"ts\":1,\"dur\":1}]",
+    ] {
+        assert_eq!(read_files(&[("t", file)]).unwrap()["kernels"][0]["name"], "a\u{fffd}\u{fffd}b");
+    }
+}
+
+#[test]
+fn what_is_no_trace_is_refused_with_the_reason() {
+    let deep = format!("{{\"a\":{}", "[".repeat(100));
+    for (content, reason) in [
+        ("", "it is empty"),
+        ("hello", "not a rocmtop recording"),
+        ("{\"a\": 1}", "not a rocmtop recording"),
+        ("Name,Calls,TotalDurationNs\nk,1,2", "only totals"),
+        ("Kernel_Name,Start_Timestamp\nk,1", "lacks Start_Timestamp or End_Timestamp"),
+        (&deep, "nested more than 64 deep"),
+    ] {
+        let refusal = read_files(&[("t", content.as_bytes())]).unwrap_err().to_string();
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}

@@ -1,0 +1,141 @@
+//! `--range`, `--skip`, `--count` and `--step`.
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, Terminal, on_each_runtime, wait_until};
+use rocmtop_testbed::device_log::Work;
+use serde_json::{Value, json};
+
+/// The kernels of each step of `steps.hip`, with the one that follows its range.
+fn steps(scene: &Scene) -> Vec<Vec<Work>> {
+    let mut kernels: Vec<_> = scene
+        .device_log()
+        .into_iter()
+        .filter(|work| work.kind == "kernel" && !work.name.contains("warm_up"))
+        .collect();
+    kernels.sort_by_key(|kernel| kernel.start);
+    let mut steps: Vec<Vec<Work>> = Vec::new();
+    for kernel in kernels {
+        steps.extend(kernel.name.contains("gelu").then(Vec::new));
+        steps.last_mut().unwrap().push(kernel);
+    }
+    steps
+}
+
+fn inside(step: Vec<Work>) -> Vec<Work> {
+    step.into_iter().filter(|kernel| !kernel.name.contains("housekeeping")).collect()
+}
+
+fn total_ns(kernels: &[Work]) -> u64 {
+    kernels.iter().map(|kernel| kernel.end - kernel.start).sum()
+}
+
+fn column(summary: &Value, field: &str) -> Vec<u64> {
+    list(&summary["steps"], "each").iter().map(|step| number(&step[field])).collect()
+}
+
+#[test]
+fn ranges_keep_what_any_thread_launched_inside_them_however_late_it_ran() {
+    on_each_runtime(|scene| {
+        let (program, bounds) = (scene.program("steps"), ["--range", "step", "--skip", "2", "--count", "3"]);
+        let chosen = || steps(&scene).drain(2..5).flat_map(inside).collect::<Vec<_>>();
+        let (live, finished) = scene
+            .profile_with(&[&bounds[..], &["--record", "part.json"]].concat(), &[&program, "ahead", "9"]);
+        finished.succeeded();
+        assert_kernels_match(&live, &chosen());
+        assert_kernels_match(&scene.read(&["part.json"]), &chosen());
+        assert_warns(&live, "2 kernels that ran between the chosen ranges are left out");
+        assert_eq!(
+            (&named(&live, "api", "hipLaunchKernel")["calls"], &live["complete"]),
+            (&json!(15), &json!(true))
+        );
+
+        scene.profile_with(&["--record", "whole.rocmtop"], &[&program, "ahead", "9"]).1.succeeded();
+        assert_kernels_match(&scene.read(&[&bounds[..], &["whole.rocmtop"]].concat()), &chosen());
+        scene
+            .run(&[&["rocmtop", "export", "whole.rocmtop", "-o", "part.db"][..], &bounds].concat())
+            .succeeded();
+        assert_kernels_match(&scene.read(&["part.db"]), &chosen());
+        for (options, warning) in [
+            (["--range", "absent"], "no whole ROCTx range matches"),
+            (["--range=step", "--skip=9"], "only 9 times"),
+        ] {
+            let summary = scene.read(&[&options[..], &["whole.rocmtop"]].concat());
+            assert_warns(&summary, warning);
+            assert_eq!((&summary["kernels"], &summary["complete"]), (&json!([]), &json!(false)));
+        }
+    });
+}
+
+#[test]
+fn a_count_is_reported_while_the_program_runs_on_and_to_a_viewer_that_attaches() {
+    let scene = Scene::any();
+    let options =
+        ["--headless", "--range", "^step$", "--count", "4", "--summary", "json", "--summary-file", "s.json"];
+    let run = scene.start(
+        &[&["rocmtop"][..], &options, &["--", &scene.program("steps"), "waiting", "1000000"]].concat(),
+    );
+    let early: Value =
+        wait_until("the report", || serde_json::from_slice(&std::fs::read(scene.path("s.json")).ok()?).ok());
+    assert_eq!(named(&early, "kernels", "gelu()")["total_ns"], 1000 + 2000 + 3000 + 4000);
+
+    let attached = scene.read(&["--attach", &run.pid(), "--step", "^step$", "--skip", "1", "--count", "5"]);
+    let gelu = named(&attached, "kernels", "gelu()");
+    assert_eq!((number(&gelu["calls"]), number(&gelu["max_ns"]) - number(&gelu["min_ns"])), (5, 4000));
+    assert_eq!(
+        (column(&attached, "number"), column(&attached, "kernels")),
+        (vec![2, 3, 4, 5, 6], vec![5; 5])
+    );
+}
+
+#[test]
+fn steps_have_the_devices_figures_and_the_stalled_one_is_slowest() {
+    on_each_runtime(|mut scene| {
+        let program = scene.set("STALL_US", "1500000").program("steps");
+        for mode in ["waiting", "ahead"] {
+            let file = format!("{mode}.rocmtop");
+            let (live, _) =
+                scene.profile_with(&["--step", "step", "--record", &file], &[&program, mode, "12"]);
+            let expected: Vec<_> = steps(&scene).into_iter().map(|step| total_ns(&inside(step))).collect();
+            assert_eq!(column(&live, "kernel_ns"), expected);
+            let slowest = &live["steps"]["slowest"][0];
+            assert!(slowest["number"] == 7 && number(&slowest["idle_ns"]) > 1_400_000_000, "{slowest}");
+            assert_eq!(number(&slowest["idle_ns"]) + number(&slowest["kernel_ns"]), slowest["duration_ns"]);
+            assert_eq!(named(&live["steps"], "kernels", "gemm_tile()")["calls"], 36);
+            assert_eq!(scene.read(&["--step", "step", &file])["steps"], live["steps"]);
+        }
+
+        let (by_kernel, steps) = (scene.read(&["--step", "gelu", "ahead.rocmtop"]), steps(&scene));
+        assert_eq!(
+            column(&by_kernel, "kernel_ns"),
+            steps.iter().map(|step| total_ns(step)).collect::<Vec<_>>()
+        );
+        assert_eq!(
+            column(&by_kernel, "duration_ns")[..11],
+            steps.windows(2).map(|pair| pair[1][0].start - pair[0][0].start).collect::<Vec<_>>()
+        );
+        // Nothing follows the last of these, so it begins no step.
+        assert_eq!(scene.read(&["--step", "housekeeping", "ahead.rocmtop"])["steps"]["count"], 11);
+        let part = scene.read(&["--step", "gelu", "--skip", "8", "--count", "2", "ahead.rocmtop"]);
+        assert_kernels_match(&part, &steps.into_iter().skip(8).take(2).flatten().collect::<Vec<_>>());
+        assert!(
+            scene
+                .run(&["rocmtop", "--step", "gelu", "ahead.rocmtop"])
+                .stdout
+                .contains("Steps=12 by kernel gelu")
+        );
+    });
+}
+
+#[test]
+fn the_screen_shows_steps_live() {
+    let mut scene = Scene::any();
+    let program = scene.set("STALL_US", "1500000").program("steps");
+    let mut terminal =
+        Terminal::open(&scene, (80, 24), &["--step", "^step$", "--", &program, "waiting", "1000000"]);
+    terminal.wait_for(&["Steps", "max 1.5"]);
+    terminal.press("\t");
+    terminal.wait_for(&["#7 ", " 1.5"]);
+    terminal.wait_for(&["gemm_tile", "3", "6.00ms"]);
+    terminal.press("qs");
+    terminal.exit_status();
+}

@@ -1,0 +1,187 @@
+//! Traces that other tools recorded on AMD GPUs. The figures come from a separate script with exact arithmetic.
+
+use std::path::Path;
+use std::process::Command;
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, Terminal, public_trace};
+use rocmtop_recorder::export::Format;
+use rocmtop_testbed::run;
+use serde_json::{Value, json};
+
+/// Kernels, their total time, busy time and span.
+const FIGURES: [(&str, [u64; 4]); 5] = [
+    ("908_results.json.gz", [43_915, 4_441_741_378, 4_233_112_334, 15_122_023_494]),
+    ("Qwen_Qwen1.5-0.5B-Chat__1016005.json.gz", [1_516, 43_062_042, 43_062_042, 47_085_800]),
+    ("sglang_Qwen3-8B_decode.json.gz", [555, 9_765_437, 9_759_749, 473_741_290]),
+    ("mytrace.rpd.gz", [8_948, 407_137_675, 407_137_122, 451_239_199]),
+    ("kernel_trace.csv", [9, 96_160, 96_160, 144_400]),
+];
+
+fn figures(summary: &Value) -> [u64; 4] {
+    assert_eq!(list(summary, "gpus").len(), 1);
+    [
+        sum(summary, "kernels", "calls"),
+        sum(summary, "kernels", "total_ns"),
+        sum(summary, "gpus", "busy_ns"),
+        sum(summary, "gpus", "span_ns"),
+    ]
+}
+
+fn path(name: &str) -> Option<String> {
+    Some(public_trace(name)?.display().to_string())
+}
+
+fn content(name: &str) -> Option<String> {
+    Some(run(Command::new("gzip").arg("-dcf").arg(public_trace(name)?)).unwrap())
+}
+
+#[test]
+fn each_has_its_figures_and_keeps_them_in_every_export() {
+    for (name, expected) in FIGURES {
+        let (Some(path), scene) = (path(name), Scene::any()) else { return };
+        let summary = scene.read(&[&path]);
+        assert_eq!(
+            (figures(&summary), &summary["warnings"], &summary["complete"]),
+            (expected, &json!([]), &json!(true)),
+            "{name}"
+        );
+        let mangled: Vec<_> = list(&summary, "kernels")
+            .iter()
+            .map(|kernel| kernel["name"].as_str().unwrap())
+            .filter(|name| name.starts_with("_Z"))
+            .collect();
+        assert!(mangled.is_empty(), "{mangled:?}");
+        let piped = format!("gzip -dcf {path} | {} --summary json -", Scene::rocmtop_path().display());
+        assert_eq!(scene.run(&["sh", "-c", &piped]).json(), summary, "{name}");
+        let timings = |summary: &Value| {
+            list(summary, "kernels")
+                .iter()
+                .map(|kernel| json!([kernel["name"], kernel["calls"], kernel["total_ns"]]))
+                .collect::<Vec<_>>()
+        };
+        for format in Format::ALL.map(Format::name) {
+            scene.run(&["rocmtop", "export", &path, "--format", format, "-o", format]).succeeded();
+            let read = scene.read(&[format]);
+            assert_eq!((figures(&read), timings(&read)), (expected, timings(&summary)), "{name} as {format}");
+        }
+    }
+}
+
+#[test]
+fn rocprofv3s_other_tables_have_their_figures_and_say_what_they_lack() {
+    let scene = Scene::any();
+    let Some(calls) = path("hip_trace.csv").map(|path| scene.read(&[&path])) else { return };
+    let [copies, counters, markers] =
+        ["memory_copy_trace.csv", "counter_collection.csv", "marker_api_trace.csv"]
+            .map(|name| scene.read(&[&path(name).unwrap()]));
+    let totals = |summary: &Value, list: &str| (sum(summary, list, "calls"), sum(summary, list, "total_ns"));
+    assert_eq!(
+        (totals(&calls, "api"), totals(&copies, "copies"), totals(&counters, "kernels")),
+        ((17, 476_345_901), (4, 329_162), (4, 196_900))
+    );
+    let waves = named(&counters, "counters", "SQ_WAVES");
+    assert_eq!(
+        [&waves["samples"], &waves["mean"], &waves["max"]],
+        [&json!(4), &json!(16_384.0), &json!(16_384.0)]
+    );
+    assert_eq!(sum(&markers, "ranges", "calls"), 3);
+    let chrome = scene
+        .run(&["rocmtop", "export", &path("marker_api_trace.csv").unwrap(), "--format", "chrome", "-o", "-"])
+        .json();
+    assert_eq!(list(&chrome, "traceEvents").iter().filter(|event| event["ph"] == "i").count(), 2);
+    for unknown in
+        [&copies["copies"][0]["bytes"], &copies["processes"][0]["pid"], &markers["ranges"][0]["gpu_ns"]]
+    {
+        assert_eq!(*unknown, Value::Null);
+    }
+}
+
+#[test]
+fn kernels_are_linked_to_pytorchs_ranges_and_shown_on_the_screen() {
+    let (Some(text), scene) = (content(FIGURES[1].0), Scene::any()) else { return };
+    let trace: Value = serde_json::from_str(&text).unwrap();
+    let of = |category: &'static str| {
+        list(&trace, "traceEvents").iter().filter(move |event| event["cat"] == category)
+    };
+    let (step, micros) = (of("user_annotation").next().unwrap(), |value: &Value| value.as_f64().unwrap());
+    let inside = of("cuda_runtime")
+        .filter(|call| (0.0..micros(&step["dur"])).contains(&(micros(&call["ts"]) - micros(&step["ts"]))));
+    let launches: std::collections::BTreeSet<_> =
+        inside.map(|call| number(&call["args"]["correlation"])).collect();
+    let launched = of("kernel").filter(|kernel| launches.contains(&number(&kernel["args"]["correlation"])));
+    let expected: u64 = launched.map(|kernel| (micros(&kernel["dur"]) * 1e3).round() as u64).sum();
+
+    let path = path(FIGURES[1].0).unwrap();
+    let summary = scene.read(&["--step", "ProfilerStep", &path]);
+    assert_eq!([&summary["ranges"][0]["gpu_ns"], &summary["steps"]["kernel_ns"]], [expected; 2]);
+    assert_eq!(sum(&scene.read(&["--range", "ProfilerStep", &path]), "kernels", "total_ns"), expected);
+    Terminal::open(&scene, (80, 24), &[&path]).wait_for(&["MI300X", "91.5%"]);
+}
+
+#[test]
+fn a_csv_gives_the_same_after_a_spreadsheet_or_says_why_not() {
+    let (Some(text), scene) = (content("kernel_trace.csv"), Scene::any()) else { return };
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    let mut rows: Vec<Vec<String>> =
+        reader.records().map(|row| row.unwrap().iter().map(String::from).rev().collect()).collect();
+    rows[0].iter_mut().for_each(|name| *name = name.to_uppercase().replace('_', " "));
+    rows[1..].reverse();
+    let mut lines: Vec<_> = rows.iter().map(|row| row.join(";")).collect();
+    lines.splice(4..4, [";".repeat(21), "epoch 3, loss 0.25".into(), String::new()]);
+    let saved = format!("\u{feff}Kernels of Tuesday's run;;;\r\n;;;\r\n{}\r\n", lines.join("\r\n"));
+    scene.write("clean", &text);
+    scene.write("saved", &saved);
+    scene.write(
+        "utf16",
+        saved.replace(';', "\t").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    ["saved", "utf16"]
+        .iter()
+        .for_each(|name| assert_eq!(scene.read(&[name]), scene.read(&["clean"]), "{name}"));
+
+    scene.write("rounded", text.replace("1550151853064037,1550151853075237", "1.55E+15,1.55E+15"));
+    scene
+        .run(&["rocmtop", "rounded"])
+        .failed_with(2, "line 3 has the timestamp 1.55E+15, which a spreadsheet has rounded");
+    scene.write("padded", text.replace("7,", "0,"));
+    assert_warns(&scene.read(&["padded"]), "15th digit");
+    scene.write(
+        "backwards",
+        text.replace("1550151853029637,1550151853042437", "1550151853042437,1550151853029637"),
+    );
+    let backwards = scene.read(&["backwards"]);
+    assert_warns(&backwards, "1 record whose end is before its start");
+    assert_eq!(
+        (&figures(&backwards)[..2], &backwards["lost_events"], &backwards["complete"]),
+        (&[8, 96_160 - 12_800][..], &json!(1), &json!(false))
+    );
+}
+
+#[test]
+fn json_may_be_unclosed_reordered_or_mixed_with_output() {
+    let (Some(text), scene) = (content(FIGURES[2].0), Scene::any()) else { return };
+    let events = text.split_once("\"traceEvents\": ").unwrap().1.rsplit_once(']').unwrap().0;
+    let mut lines: Vec<_> =
+        events[2..].split(", {\"ph\"").skip(1).map(|event| format!("{{\"ph\"{event},")).collect();
+    lines.reverse();
+    lines.splice(700..700, ["[INFO] step 3 \"done".into(), "{'loss': 0.25}".into()]);
+    scene.write(
+        "killed",
+        format!("\u{feff}starting\r\n[\r\n{}\r\n{{\"ph\": \"X\", \"cat\": \"ker", lines.join("\r\n")),
+    );
+    let killed = scene.read(&["killed"]);
+    assert_warns(&killed, "its JSON is not closed");
+    assert_eq!((figures(&killed), &killed["lost_events"]), (FIGURES[2].1, &json!(0)));
+
+    // serde_json sorts the keys, which puts the records before the lists of their names.
+    scene.write(
+        "sorted",
+        format!("{:#}", serde_json::from_str::<Value>(&content(FIGURES[0].0).unwrap()).unwrap()),
+    );
+    assert_eq!(scene.read(&["sorted"]), scene.read(&[&path(FIGURES[0].0).unwrap()]));
+    let zipped = std::fs::read(Path::new(&path(FIGURES[0].0).unwrap())).unwrap();
+    scene.write("cut.gz", &zipped[..zipped.len() - 100_000]);
+    let cut = scene.read(&["cut.gz"]);
+    assert!(cut["complete"] == false && (1..43_915).contains(&figures(&cut)[0]));
+}
