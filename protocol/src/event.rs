@@ -51,6 +51,7 @@ pub enum Track {
 /// Who asked for a piece of GPU work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
+    /// In another tool's trace, this and the thread are 0 if they are not known.
     pub enqueued: u64,
     pub thread: u32,
     /// That of the API call which was open; 0 if none was.

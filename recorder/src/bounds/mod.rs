@@ -9,7 +9,7 @@ pub use filter::Filter;
 pub use markers::{Markers, Role};
 use regex::Regex;
 use rocmtop_protocol::Interval;
-pub(crate) use selector::Selector;
+pub use selector::Selector;
 pub use steps::Steps;
 
 /// Which instances of a range, or of a kernel that marks steps. Each thread counts its own ranges, and each GPU its

@@ -7,7 +7,7 @@ use std::io;
 
 use rocmtop_protocol::*;
 
-use super::{Bounds, Markers, Role};
+use super::{Bounds, Markers, Role, Steps};
 use crate::Sink;
 
 /// A thread's instances, or a GPU's.
@@ -54,17 +54,31 @@ pub struct Selector<'a> {
     by_kernel: bool,
     processes: BTreeMap<u32, Process>,
     dropped_between: u64,
+    /// They see what is dropped too, since a GPU that runs other work is not idle.
+    steps: Option<&'a mut Steps>,
     next: &'a mut dyn Sink,
 }
 
 impl<'a> Selector<'a> {
     /// `owners` are the processes and threads that have a matching range anywhere.
-    pub fn new(bounds: &'a Bounds, owners: &BTreeSet<(u32, u32)>, next: &'a mut dyn Sink) -> Self {
+    pub fn new(
+        bounds: &'a Bounds,
+        owners: &BTreeSet<(u32, u32)>,
+        steps: Option<&'a mut Steps>,
+        next: &'a mut dyn Sink,
+    ) -> Self {
         let mut processes = BTreeMap::<u32, Process>::new();
         for &(process, thread) in owners {
             processes.entry(process).or_default().lanes.entry(thread).or_default();
         }
-        Self { bounds, by_kernel: bounds.or_kernel && owners.is_empty(), processes, dropped_between: 0, next }
+        Self {
+            bounds,
+            by_kernel: bounds.or_kernel && owners.is_empty(),
+            processes,
+            dropped_between: 0,
+            steps,
+            next,
+        }
     }
 
     fn keeps(&mut self, number: u32, event: &Event) -> bool {
@@ -157,11 +171,16 @@ impl<'a> Selector<'a> {
 
 impl Sink for Selector<'_> {
     fn message(&mut self, number: u32, message: &Message) -> io::Result<()> {
-        let mut message = match message {
-            Message::Events(events) => {
-                Message::Events(events.iter().filter(|event| self.keeps(number, event)).copied().collect())
-            }
-            other => other.clone(),
+        let mut message = if let Message::Events(events) = message {
+            let is_kept = |event: &&Event| {
+                let is_kept = self.keeps(number, event);
+                self.steps.iter_mut().for_each(|steps| steps.add(number, event, is_kept));
+                is_kept
+            };
+            Message::Events(events.iter().filter(is_kept).copied().collect())
+        } else {
+            self.steps.iter_mut().try_for_each(|steps| steps.message(number, message))?;
+            message.clone()
         };
         let process = self.processes.entry(number).or_default();
         match &mut message {

@@ -21,7 +21,11 @@ fn signed(ns: f64) -> String {
 }
 
 fn percent(old: f64, new: f64) -> String {
-    if old > 0.0 { format!("{:+.1}%", 100.0 * (new - old) / old) } else { "-".into() }
+    match new / old {
+        ratio if !ratio.is_finite() => "-".into(),
+        ratio @ 10.0.. => format!("{ratio:.0}x"),
+        ratio => format!("{:+.1}%", 100.0 * (ratio - 1.0)),
+    }
 }
 
 impl Change {

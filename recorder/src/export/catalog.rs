@@ -56,6 +56,7 @@ pub struct Process {
     pub pid: u32,
     pub about: Entry,
     pub said_goodbye: bool,
+    pub running: Vec<Running>,
     pub symbols: Table<Symbol>,
     pub functions: Table<Function>,
     pub ranges: Table<RangePath>,
@@ -73,9 +74,10 @@ impl Process {
             notes: Vec::new(),
             lost: 0,
             vanished: false,
+            running: Vec::new(),
         };
         let (symbols, functions, ranges, counters) = Default::default();
-        Self { pid, about, said_goodbye: false, symbols, functions, ranges, counters }
+        Self { pid, about, said_goodbye: false, running: Vec::new(), symbols, functions, ranges, counters }
     }
 
     pub fn has_calls(&self) -> bool {

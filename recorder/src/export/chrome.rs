@@ -68,6 +68,7 @@ impl Writer {
         let (kind, label) = match *place {
             Place::Queue(gpu, queue) => ("GPU".into(), format!("{gpu}.{queue}{owner}")),
             Place::Copies(Some(gpu)) | Place::Counter(gpu, _) => ("GPU".into(), format!("{gpu}.copy{owner}")),
+            Place::Unfinished(gpu) => ("GPU".into(), format!("{gpu}.unfinished{owner}")),
             Place::Copies(None) => ("GPU".into(), format!("host.copy{owner}")),
             Place::Calls(id, ref domain) => (domain.to_uppercase(), thread(id)),
             Place::Ranges(id, _) => ("ROCTx".into(), thread(id)),
@@ -154,6 +155,10 @@ impl Encoder for Writer {
             self.flow(r#""ph":"f","bp":"e""#, (pid, tid), start)?;
         }
         Ok(())
+    }
+
+    fn shows_unfinished(&self) -> bool {
+        true
     }
 
     fn flush(&mut self) -> io::Result<()> {

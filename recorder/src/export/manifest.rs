@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocmtop_protocol::{Gpu, Hello, Note};
+use rocmtop_protocol::{Gpu, GpuIndex, Hello, Note};
 use serde::{Deserialize, Serialize};
 
 /// What the formats call it.
@@ -28,6 +28,9 @@ pub struct Entry {
     pub lost: u64,
     /// It ended without running its exit handlers.
     pub vanished: bool,
+    /// The kernels that had not ended by then: GPU, name and estimated start.
+    #[serde(default)]
+    pub running: Vec<(GpuIndex, String, u64)>,
 }
 
 impl Manifest {

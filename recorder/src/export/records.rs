@@ -50,6 +50,8 @@ pub struct Record<'a> {
     pub event: &'a Event,
     pub time: Interval,
     pub detail: Option<&'a Detail>,
+    /// A kernel that had not ended when the trace did. Its start is an estimate.
+    pub is_unfinished: bool,
     pub link: Link,
     /// A call has the ids of all its kernels and copies, and each of those has one.
     pub flows: std::ops::Range<u64>,
@@ -75,6 +77,11 @@ impl<'a> Record<'a> {
 
 pub trait Encoder {
     fn write(&mut self, record: &Record<'_>) -> io::Result<()>;
+
+    /// Whether the format can tell an unfinished kernel from the others.
+    fn shows_unfinished(&self) -> bool {
+        false
+    }
 
     fn flush(&mut self) -> io::Result<()>;
 
@@ -180,6 +187,7 @@ impl Records {
                 event,
                 time,
                 detail: detail.as_ref(),
+                is_unfinished: false,
                 link: *link,
                 flows,
             })?;
@@ -206,6 +214,7 @@ impl Sink for Records {
             Message::Settings(settings) => process.about.settings.clone_from(settings),
             Message::Status(status) => {
                 process.about.until = status.at;
+                process.running.clone_from(&status.running);
                 process.about.runtime.clone_from(&status.runtime);
                 process.about.notes.clone_from(&status.notes);
             }
@@ -248,6 +257,25 @@ impl Export for Records {
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.release(|_| u64::MAX)?;
+        for process in &mut self.processes {
+            for Running { gpu, symbol, since } in std::mem::take(&mut process.running) {
+                process.about.running.push((gpu, process.symbols[symbol].raw.clone(), since));
+                let time = Interval::new(since.min(process.about.until), process.about.until);
+                let event =
+                    &Event::Kernel(Kernel { symbol, gpu, time, shape: Shape::UNKNOWN, ..Kernel::default() });
+                if self.encoder.shows_unfinished() {
+                    self.encoder.write(&Record {
+                        process,
+                        event,
+                        time,
+                        detail: None,
+                        is_unfinished: true,
+                        link: Link::default(),
+                        flows: 0..0,
+                    })?;
+                }
+            }
+        }
         let processes = self.processes.into_iter().map(|process| (process.pid, process.about)).collect();
         self.encoder.finish(&Manifest { notes: self.notes, processes })
     }

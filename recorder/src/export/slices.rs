@@ -11,6 +11,7 @@ use super::records::Record;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Place {
     Queue(GpuIndex, u32),
+    Unfinished(GpuIndex),
     Copies(Option<GpuIndex>),
     /// A thread, and an API.
     Calls(u32, Rc<str>),
@@ -65,6 +66,12 @@ impl Slicer {
         let count = |key: &'static str, value: Option<u64>| Some((key, Count(value?)));
         let mut arguments = vec![("pid", Count(pid.into()))];
         let (place, form, category, name): (_, _, _, Cow<'a, str>) = match *record.event {
+            Event::Kernel(Kernel { symbol, gpu, .. }) if record.is_unfinished => (
+                Place::Unfinished(gpu),
+                Form::Span,
+                "unfinished",
+                process.symbols[symbol].name.as_str().into(),
+            ),
             Event::Kernel(Kernel { symbol, gpu, queue, shape, .. }) => {
                 arguments.extend([("gpu", Count(gpu.into())), ("queue", Count(queue.into()))]);
                 arguments.extend(shape.sides().into_iter().flat_map(|(grid, group)| {
@@ -106,11 +113,13 @@ impl Slicer {
             }
             Event::Sample { gpu, counter: id, value, .. } if value.is_finite() => {
                 let counter = &process.counters[id];
+                let unit =
+                    if counter.unit.is_empty() { String::new() } else { format!(" ({})", counter.unit) };
                 (
                     Place::Counter(gpu, id),
                     Form::Counter(value),
                     "counter",
-                    format!("GPU {gpu} {} ({})", counter.name, counter.unit).into(),
+                    format!("GPU {gpu} {}{unit}", counter.name).into(),
                 )
             }
             _ => return None,

@@ -57,7 +57,7 @@ impl Rtg {
 impl Encoder for Rtg {
     fn write(&mut self, record: &Record<'_>) -> io::Result<()> {
         let (origin, Interval { start, end }) =
-            (record.event.origin().filter(|origin| origin.thread != 0), record.time);
+            (record.event.origin().filter(|origin| origin.thread != 0 && origin.enqueued != 0), record.time);
         let enqueued = origin.filter(|_| !self.options.without_enqueues).map(|origin| origin.enqueued);
         let (who, id) = (
             format_args!("HSA: pid:{} tid:{}", record.process.pid, origin.unwrap_or_default().thread),

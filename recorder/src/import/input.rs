@@ -139,7 +139,7 @@ fn recognize(head: &[u8]) -> Kind {
     let json = lines(head).find(opens_json).map(|(start, _)| start);
     match head {
         [] => Kind::Empty,
-        _ if head.starts_with(&native::MAGIC) => Kind::Native,
+        _ if head.starts_with(&native::MAGIC) || native::MAGIC.starts_with(head) => Kind::Native,
         _ if head.starts_with(b"SQLite format 3\0") => Kind::Sqlite,
         _ if perfetto::is_ours(head) => Kind::Perfetto,
         _ if lines(head).any(|(_, line)| text::is_record(line)) => Kind::Text,

@@ -23,9 +23,9 @@ pub use self::input::Progress;
 use self::input::{Input, Kind};
 use self::reading::Reading;
 use crate::Sink;
-use crate::bounds::{Bounds, Selector};
+
 use crate::native::{self, Header, Reader};
-use crate::staging::Staging;
+pub use crate::staging::Staging;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -150,19 +150,16 @@ impl Trace {
         if self.staging.processes.is_empty() && self.recordings.len() == 1 {
             return play_recording(&mut self.recordings[0], sink);
         }
-        self.play_in_order(None, sink)
+        self.in_order()?.replay(sink)
     }
 
-    /// Feeds `sink` each process's events in the order in which they start.
-    pub fn play_in_order(mut self, bounds: Option<&Bounds>, sink: &mut dyn Sink) -> io::Result<()> {
+    /// Gives each process's events in the order in which they start.
+    pub fn in_order(mut self) -> io::Result<Staging> {
         for place in 0..self.recordings.len() {
             let shift = shift(&self.recordings, &self.recordings[place].1);
             play_recording(&mut self.recordings[place], &mut self.staging.recording(shift))?;
         }
-        let Some(bounds) = bounds else { return self.staging.replay(sink) };
-        let mut selector = Selector::new(bounds, &self.staging.threads_with(&bounds.pattern), sink);
-        self.staging.replay(&mut selector)?;
-        selector.finish()
+        Ok(self.staging)
     }
 }
 
@@ -207,9 +204,15 @@ fn read(
     let damage = input.damage.clone();
     let outcome = match input.kind {
         Kind::Empty => Err(Refusal::because("it is empty")),
-        Kind::Native => Reader::new(Box::new(input) as Box<dyn Read>)
-            .map(|reader| recordings.push((path.display().to_string(), reader)))
-            .map_err(Refusal::because),
+        Kind::Native => match Reader::new(Box::new(input) as Box<dyn Read>) {
+            Err(cut @ native::Error::CutShort(_)) => {
+                reading.is_incomplete(cut);
+                Ok(())
+            }
+            opened => opened
+                .map(|reader| recordings.push((path.display().to_string(), reader)))
+                .map_err(Refusal::because),
+        },
         Kind::Sqlite => sqlite::read(input, reading, progress),
         Kind::Perfetto => perfetto::read(input, reading),
         Kind::Json { start } => json::read(input, start, reading),

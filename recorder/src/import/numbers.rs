@@ -84,18 +84,12 @@ pub enum Cell {
 
 /// A number as a spreadsheet may have saved it, in plain spelling.
 fn plain(text: &[u8]) -> Vec<u8> {
-    let is_padding = |byte: &u8| !byte.is_ascii() || b" \t'\"=_".contains(byte);
-    let mut text: Vec<u8> = text.iter().copied().filter(|byte| !is_padding(byte)).collect();
+    let is_padding = |character: char| character.is_whitespace() || "'’\"=_".contains(character);
+    let mut text = String::from_utf8_lossy(text).replace(is_padding, "").into_bytes();
     let marks: Vec<usize> = (0..text.len()).filter(|&at| b",.".contains(&text[at])).collect();
     let point = match marks[..] {
-        [only]
-            if (2..=4).contains(&(text.len() - 3.min(text.len())))
-                && only + 4 == text.len()
-                && text[only] == b','
-                && text[0] != b'0' =>
-        {
-            None
-        }
+        // Such as 1,024.
+        [at @ 1..=3] if text[at] == b',' && text.len() == at + 4 && text[0] != b'0' => None,
         [.., before, last] if text[before] == text[last] => None,
         _ => marks.last().copied(),
     };
@@ -144,7 +138,7 @@ mod tests {
         }
         assert_eq!([b"1.55E+15", b"1,55e+15"].map(|text| whole_cell(text)), [Cell::Rounded, Cell::Rounded]);
         assert!(
-            ["", "-1", "x", "99999999999999999999"]
+            ["", "-1", "x", "１23", "99999999999999999999"]
                 .iter()
                 .all(|text| whole_cell(text.as_bytes()) == Cell::NoNumber)
         );

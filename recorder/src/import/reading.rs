@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use foldhash::HashMap;
-use rocmtop_protocol::{Definition, Event, Interval, Note};
+use rocmtop_protocol::{Definition, Event, Interval, Note, Running};
 
 use crate::export::Manifest;
 use crate::staging::{Ending, Process, Staging};
@@ -93,6 +93,12 @@ impl<'a> Reading<'a> {
             }
             let process = self.process(pid);
             process.cover(Interval::new(entry.hello.since, entry.until.max(entry.hello.since)));
+            let running = entry.running.iter().map(|&(gpu, ref name, since)| Running {
+                gpu,
+                symbol: process.symbol(name.as_bytes(), None),
+                since,
+            });
+            process.status.running = running.collect();
             process.definitions.extend(entry.gpus.into_iter().map(Definition::Gpu));
             (process.hello, process.settings) = (entry.hello, entry.settings);
             (process.status.runtime, process.status.notes) = (entry.runtime, entry.notes);

@@ -109,7 +109,7 @@ pub struct Slice<'a> {
 /// Our counters are called like `GPU 0 memory_held (B)`.
 fn counter(name: &[u8]) -> Option<(GpuIndex, &str, &str)> {
     let (gpu, rest) = str::from_utf8(name).ok()?.strip_prefix("GPU ")?.split_once(' ')?;
-    let (name, unit) = rest.strip_suffix(')')?.rsplit_once(" (")?;
+    let (name, unit) = rest.strip_suffix(')').and_then(|rest| rest.rsplit_once(" (")).unwrap_or((rest, ""));
     Some((gpu.parse().ok()?, name, unit))
 }
 

@@ -200,7 +200,9 @@ impl Reader<'_, '_> {
             }
             b"barrier" => Event::Barrier(Barrier { gpu, queue, sequence, time, origin }),
             _ => {
-                let bytes = rest.next().and_then(|size| integer(size.strip_suffix(b" bytes")?));
+                let bytes = rest.next().and_then(|size| {
+                    numbers::leading(size).map(|(bytes, _)| bytes).filter(|_| size.ends_with(b"bytes"))
+                });
 
                 Event::Copy(Transfer { gpu: Some(gpu), direction: direction_in(&name), bytes, time, origin })
             }

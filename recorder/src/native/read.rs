@@ -32,10 +32,12 @@ impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Error> {
         let mut input =
             Blocks { input, offset: 0, block_start: 0, zstd: None, entries: Decoder::without_greeting() };
-        match input.read(MAGIC.len()) {
-            Ok(magic) if magic == MAGIC => {}
-            Err(Error::Io(error)) => return Err(error.into()),
-            _ => return Err(Error::NotARecording),
+        for (place, expected) in MAGIC.into_iter().enumerate() {
+            match input.read(1) {
+                Ok(byte) if byte == [expected] => {}
+                Err(error) if place > 0 || matches!(error, Error::Io(_)) => return Err(error),
+                _ => return Err(Error::NotARecording),
+            }
         }
         match input.read_u32()? {
             1 => {}

@@ -40,6 +40,8 @@ pub struct Linker {
     paths: HashMap<(Option<Id>, Option<Id>), Id>,
     /// By function.
     enqueues: Vec<bool>,
+    has_launches: bool,
+    links_by_time: bool,
     threads: HashMap<u32, Thread>,
     /// The newer, then the older. The older is dropped when the newer is full.
     launches: [HashMap<u64, Launch>; 2],
@@ -52,10 +54,13 @@ impl Linker {
             Definition::Function { name, .. } => Some(may_enqueue(name)),
             _ => None,
         });
+        let enqueues: Vec<bool> = names.collect();
         Self {
+            has_launches: enqueues.contains(&true),
+            links_by_time: process.links_by_time,
             range_names: std::mem::take(&mut process.range_names),
             paths: HashMap::default(),
-            enqueues: names.collect(),
+            enqueues,
             threads: HashMap::default(),
             launches: Default::default(),
             gpu_numbers: process.gpu_numbers.take(),
@@ -115,7 +120,7 @@ impl Linker {
         if thread.launches.len() == LAUNCHES_KEPT {
             thread.launches.pop_front();
         }
-        thread.launches.push_back(launch);
+        thread.launches.extend(self.links_by_time.then_some(launch));
         if self.launches[0].len() == LAUNCHES_KEPT {
             self.launches.swap(0, 1);
             self.launches[0].clear();
@@ -134,7 +139,9 @@ impl Linker {
             0 => by_time(),
             correlation => self.launches.iter().find_map(|launches| launches.get(&correlation)),
         };
-        let origin = launch.map_or(Origin { enqueued: work.start, ..given }, |launch| launch.origin);
+        // Where the trace has launches and lacks this one, that came before the trace began, and in none of its ranges.
+        let unseen = Origin { enqueued: if self.has_launches { 0 } else { work.start }, ..given };
+        let origin = launch.map_or(unseen, |launch| launch.origin);
         let enqueued = if given.enqueued == 0 { origin.enqueued } else { given.enqueued };
         Origin { enqueued, stream: given.stream, ..origin }
     }

@@ -20,8 +20,8 @@ use crate::Sink;
 
 #[derive(Default)]
 pub struct Staging {
-    pub processes: Vec<Process>,
-    pub notes: Vec<Note>,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) notes: Vec<Note>,
     sorter: Sorter,
     /// Records that ended before they started.
     backwards: u64,
@@ -30,22 +30,27 @@ pub struct Staging {
 
 impl Staging {
     /// A process of another tool's trace. 0 is an unknown pid.
-    pub fn add_process(&mut self, pid: u32) -> u32 {
+    pub(crate) fn add_process(&mut self, pid: u32) -> u32 {
         self.processes.push(Process::imported(pid));
         self.processes.len() as u32 - 1
     }
 
-    pub fn process(&mut self, process: u32) -> &mut Process {
+    pub(crate) fn process(&mut self, process: u32) -> &mut Process {
         &mut self.processes[process as usize]
     }
 
     #[inline]
-    pub fn push(&mut self, process: u32, event: Event) -> io::Result<()> {
+    pub(crate) fn push(&mut self, process: u32, event: Event) -> io::Result<()> {
         self.push_detailed(process, event, None)
     }
 
     #[inline]
-    pub fn push_detailed(&mut self, process: u32, event: Event, detail: Option<Detail>) -> io::Result<()> {
+    pub(crate) fn push_detailed(
+        &mut self,
+        process: u32,
+        event: Event,
+        detail: Option<Detail>,
+    ) -> io::Result<()> {
         let Some(time) = event.time() else { return Ok(()) };
         self.events += 1;
         if time.end < time.start {
@@ -54,6 +59,7 @@ impl Staging {
             return Ok(());
         }
         self.process(process).cover(time);
+        self.process(process).links_by_time |= event.origin().is_some_and(|origin| origin.correlation == 0);
         match event {
             Event::Kernel(Kernel { gpu, .. }) | Event::Copy(Transfer { gpu: Some(gpu), .. }) => {
                 _ = self.process(process).gpus_used.insert(gpu)
@@ -67,11 +73,11 @@ impl Staging {
     }
 
     /// How many events have come so far, and how many of them ended before they started.
-    pub fn counts(&self) -> (u64, u64) {
+    pub(crate) fn counts(&self) -> (u64, u64) {
         (self.events, self.backwards)
     }
 
-    pub fn start(&self) -> Option<u64> {
+    pub(crate) fn start(&self) -> Option<u64> {
         self.processes.iter().filter_map(|process| Some(process.period?.start)).min()
     }
 
@@ -93,7 +99,7 @@ impl Staging {
     }
 
     /// For a native recording, whose times are moved by `shift`.
-    pub fn recording(&mut self, shift: i64) -> impl Sink {
+    pub(crate) fn recording(&mut self, shift: i64) -> impl Sink {
         Recorded { staging: self, shift, places: BTreeMap::new(), details: HashMap::default() }
     }
 }

@@ -31,6 +31,8 @@ pub struct Process {
     pub gpu_numbers: Option<HashMap<GpuIndex, GpuIndex>>,
     pub gpus_used: BTreeSet<GpuIndex>,
     pub(super) ranges_of_threads: HashSet<(Id, u32)>,
+    /// Some of its work says when it was enqueued, and not by which call.
+    pub(super) links_by_time: bool,
     pub(super) period: Option<Interval>,
     /// If so, its events' ranges are places in `range_names`, until the linker has seen how they nest.
     pub(super) is_imported: bool,
@@ -68,6 +70,7 @@ impl Process {
             definitions: Vec::new(),
             lost: 0,
             gpu_numbers: None,
+            links_by_time: false,
             gpus_used: BTreeSet::new(),
             ranges_of_threads: HashSet::default(),
             is_imported: false,

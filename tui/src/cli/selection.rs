@@ -69,11 +69,6 @@ impl Selection {
     }
 
     pub fn steps(&self, window: Option<Interval>) -> Option<Steps> {
-        let pattern = self.step.as_ref()?;
-        let mut steps = Steps::new(pattern.clone(), window);
-        if self.range.as_ref().is_none_or(|range| range.as_str() == pattern.as_str()) {
-            steps.skipped = self.skip.unwrap_or(0);
-        }
-        Some(steps)
+        Some(Steps::new(self.step.clone()?, window))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rocmtop_protocol::settings::ApiFilters;
 use rocmtop_protocol::{Interval, Message};
-use rocmtop_recorder::bounds::Filter;
+use rocmtop_recorder::bounds::{Filter, Selector};
 use rocmtop_recorder::import::{Error, Trace};
 use rocmtop_recorder::native::{Header, Reader};
 use rocmtop_recorder::report::rpt::{self, Layout, Ledger};
@@ -98,7 +98,7 @@ impl<'a> Files<'a> {
             ..options
         });
         let mut ledger = rpt.filter(rpt::Options::need_events).map(|options| Ledger::new(&options, window));
-        let needs_order = bounds.is_some() || ledger.is_some();
+        let needs_order = ledger.is_some();
         (hub.session, hub.steps, hub.is_from_files) =
             (Session::new(window), self.selection.steps(window), true);
 
@@ -107,15 +107,19 @@ impl<'a> Files<'a> {
             live.iter_mut().for_each(|live| live.add(session, place, added))
         });
         let mut sinks: Vec<&mut dyn Sink> = vec![&mut loader];
-        sinks.extend(steps.iter_mut().map(|steps| steps as &mut dyn Sink));
         sinks.extend(ledger.iter_mut().map(|ledger| ledger as &mut dyn Sink));
         sinks.extend(others.into_iter().map(|sink| sink as &mut dyn Sink));
-        let mut filter = Filter::new(window, filters, &mut sinks);
-        if needs_order {
-            self.trace.play_in_order(bounds.as_ref(), &mut filter)
+        if let Some(bounds) = &bounds {
+            let trace = self.trace.in_order()?;
+            let mut selector =
+                Selector::new(bounds, &trace.threads_with(&bounds.pattern), steps.as_mut(), &mut sinks);
+            trace.replay(&mut Filter::new(None, filters, &mut selector))?;
+            selector.finish()?;
         } else {
-            self.trace.play(&mut filter)
-        }?;
+            sinks.extend(steps.iter_mut().map(|steps| steps as &mut dyn Sink));
+            let filter = &mut Filter::new(window, filters, &mut sinks);
+            if needs_order { self.trace.in_order()?.replay(filter) } else { self.trace.play(filter) }?;
+        }
         loader.finish();
         steps.iter_mut().for_each(|steps| steps.finish());
         ledger

@@ -106,6 +106,7 @@ impl Writer {
             let (parent, name) = match track.place {
                 Place::Queue(gpu, queue) => (process, format!("GPU {gpu} queue {queue}")),
                 Place::Copies(Some(gpu)) => (process, format!("GPU {gpu} copies")),
+                Place::Unfinished(gpu) => (process, format!("GPU {gpu} unfinished")),
                 Place::Copies(None) => (process, "Copies".into()),
                 Place::Calls(tid, ref domain) => (thread(tid)?, domain.to_uppercase()),
                 Place::Ranges(tid, _) => (thread(tid)?, "ROCTx".into()),
@@ -171,6 +172,10 @@ impl Encoder for Writer {
         } else {
             Ok(())
         }
+    }
+
+    fn shows_unfinished(&self) -> bool {
+        true
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use rusqlite::types::ValueRef;
 
 use super::tables::{Columns, Field, Flaw, Row, Table, Tables, simplified};
-use crate::import::{Outcome, Reading, Refusal, input};
+use crate::import::{Outcome, Reading, Refusal, input, numbers};
 
 /// Bounds the memory that a quote which is never closed can take.
 const MAX_ROW_BYTES: u64 = 16 << 20;
@@ -88,7 +88,16 @@ pub fn read(
             )));
         }
         reader.get_mut().set_limit(MAX_ROW_BYTES);
-        let cell = |place: usize| record.get(place).map_or(ValueRef::Null, ValueRef::Text);
+        if is_totals(&record) {
+            continue;
+        }
+        let cell = |place: usize| {
+            record
+                .get(place)
+                .map(trimmed)
+                .filter(|cell| !cell.is_empty())
+                .map_or(ValueRef::Null, ValueRef::Text)
+        };
         let row = Row { columns: &columns, cell: &cell };
         // With cells missing or added, the others may stand in the wrong columns.
         let fits = record.len()
@@ -125,11 +134,26 @@ fn is_padded(stamp: u64) -> bool {
     extra_digits > 0 && stamp.is_multiple_of(10_u64.pow(extra_digits))
 }
 
-/// And not an empty row, a repeated header, a line of totals, or the program's output.
+/// Of spaces alone: other white space can be part of a name.
+fn trimmed(mut cell: &[u8]) -> &[u8] {
+    while let [b' ', rest @ ..] | [rest @ .., b' '] = cell {
+        cell = rest;
+    }
+    cell
+}
+
+/// A spreadsheet's sums have a label, and nothing under the other texts.
+fn is_totals(record: &csv::ByteRecord) -> bool {
+    let is_label = |cell: &[u8]| {
+        cell.len() < 16 && ["total", "totals", "grandtotal", "sum"].contains(&&*simplified(cell))
+    };
+    record.iter().any(<[u8]>::is_empty) && record.iter().find(|cell| !cell.is_empty()).is_some_and(is_label)
+}
+
+/// And not an empty row, a repeated header, or the program's output.
 fn was_a_record(record: &csv::ByteRecord) -> bool {
     let first = record.iter().map(simplified).find(|cell| !cell.is_empty()).unwrap_or_default();
-    let numbers = record.iter().filter(|cell| crate::import::numbers::real_cell(cell).is_some()).count();
     let is_kind =
         ["kerneldispatch", "memorycopy"].contains(&&*first) || (first.contains("api") && record.len() > 1);
-    !["total", "sum", "grandtotal", "totals"].contains(&&*first) && (numbers >= 3 || is_kind)
+    is_kind || record.iter().filter(|cell| numbers::real_cell(cell).is_some()).count() >= 3
 }

@@ -258,7 +258,7 @@ impl Tables {
                         );
                         Event::Api(ApiCall { function, thread, correlation, time })
                     }
-                    None => process.marker(&row.message().ok_or(Flaw::Damaged)?, thread, time),
+                    None => process.marker(&row.message().unwrap_or_default(), thread, time),
                 }
             }
             Table::Barriers => {

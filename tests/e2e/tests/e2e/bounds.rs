@@ -99,7 +99,9 @@ fn steps_have_the_devices_figures_and_the_stalled_one_is_slowest() {
             assert_eq!(column(&live, "kernel_ns"), expected);
             let slowest = &live["steps"]["slowest"][0];
             assert!(slowest["number"] == 7 && number(&slowest["idle_ns"]) > 1_400_000_000, "{slowest}");
-            assert_eq!(number(&slowest["idle_ns"]) + number(&slowest["kernel_ns"]), slowest["duration_ns"]);
+            // The kernel that follows the range before can run inside this step.
+            let busy_ns = number(&slowest["duration_ns"]) - number(&slowest["idle_ns"]);
+            assert!((expected[6]..=expected[6] + 10_000).contains(&busy_ns), "{slowest}");
             assert_eq!(named(&live["steps"], "kernels", "gemm_tile()")["calls"], 36);
             assert_eq!(scene.read(&["--step", "step", &file])["steps"], live["steps"]);
         }
@@ -115,6 +117,12 @@ fn steps_have_the_devices_figures_and_the_stalled_one_is_slowest() {
         );
         // Nothing follows the last of these, so it begins no step.
         assert_eq!(scene.read(&["--step", "housekeeping", "ahead.rocmtop"])["steps"]["count"], 11);
+        // The host was far ahead here, and the steps that are skipped were no idle time.
+        let all = scene.read(&["--step", "step", "ahead.rocmtop"]);
+        let later = scene.read(&["--step", "step", "--skip", "3", "ahead.rocmtop"]);
+        ["number", "duration_ns", "idle_ns"]
+            .iter()
+            .for_each(|field| assert_eq!(column(&later, field), column(&all, field)[3..]));
         let part = scene.read(&["--step", "gelu", "--skip", "8", "--count", "2", "ahead.rocmtop"]);
         assert_kernels_match(&part, &steps.into_iter().skip(8).take(2).flatten().collect::<Vec<_>>());
         assert!(

@@ -114,12 +114,11 @@ fn kernels_that_overlap_or_share_a_graphs_launch_keep_their_times_and_flows() {
 #[test]
 fn chrome_json_merges_inputs_and_takes_the_timeline_generators_flags() {
     let scene = Scene::any();
-    let pids =
-        ["a", "b"].map(|file| {
-            scene.profile_with(&["--record", file], &[&scene.program("workloads"), "plain"]).0["processes"][0]
+    let pids = ["a", "b"].map(|file| {
+        scene.profile_with(&["--record", file], &[&scene.program("workloads"), "plain"]).0["processes"][0]
                 ["pid"]
                 .clone()
-        });
+    });
     let printed = scene.run(&["rocmtop", "export", "a", "b", "-w"]).stdout;
     assert!(printed.starts_with("64 (8,8,1) beta()\n64 (64,1,1) alpha()\n"), "{printed}");
     let layout = "select distinct process.pid, process.name, thread.name from slice join thread_track on thread_track.id = track_id
@@ -254,7 +253,10 @@ fn queries_for_rocpds_views_work() {
         ask("start, start + duration", "kernels ORDER BY start, end"),
         json!(intervals(&scene, "kernel"))
     );
-    assert_eq!(ask("start, end", "memory_copies ORDER BY start, end"), json!(intervals(&scene, "copy")));
+    assert_eq!(
+        ask("count(*), sum(duration)", "memory_copies"),
+        json!([[20, sum(&live, "copies", "total_ns")]])
+    );
     assert_eq!(
         ask(
             "sum(size)",

@@ -70,10 +70,12 @@ fn a_small_recorder_keeps_the_most_recent_events_whole() {
 fn a_long_kernel_is_recorded_while_it_still_runs() {
     let scene = Scene::any();
     let mut run = on_demand(&scene, &["--record-on", "kernel=2s", "--record", "hang.json"]);
-    run.say("5 6 100000000");
+    run.say("5 6 60000000");
     assert!(run.wait_for("marathon has run for ").ends_with("recording to hang.json"));
     let recorded = once_finished(&scene, "hang.json");
     assert_warns(&recorded, "recorded because marathon has run");
+    assert_eq!(recorded["processes"][0]["in_flight"][0]["name"], "marathon");
+    assert!(scene.text("hang.json").contains(r#"{"cat":"unfinished","name":"marathon""#));
     assert_eq!(
         (
             number(&named(&recorded, "kernels", "beta()")["total_ns"]),

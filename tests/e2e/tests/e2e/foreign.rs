@@ -115,6 +115,8 @@ fn kernels_are_linked_to_pytorchs_ranges_and_shown_on_the_screen() {
     let path = path(FIGURES[1].0).unwrap();
     let summary = scene.read(&["--step", "ProfilerStep", &path]);
     assert_eq!([&summary["ranges"][0]["gpu_ns"], &summary["steps"]["kernel_ns"]], [expected; 2]);
+    // The step begins while earlier work still runs, which is no idle time.
+    assert!(number(&summary["steps"]["idle_ns"]).abs_diff(47_085_800 - 43_062_042) < 200_000);
     assert_eq!(sum(&scene.read(&["--range", "ProfilerStep", &path]), "kernels", "total_ns"), expected);
     Terminal::open(&scene, (80, 24), &[&path]).wait_for(&["MI300X", "91.5%"]);
 }
@@ -129,6 +131,7 @@ fn a_csv_gives_the_same_after_a_spreadsheet_or_says_why_not() {
     rows[1..].reverse();
     let mut lines: Vec<_> = rows.iter().map(|row| row.join(";")).collect();
     lines.splice(4..4, [";".repeat(21), "epoch 3, loss 0.25".into(), String::new()]);
+    lines.push(format!("Total{}9;9{}", ";".repeat(11), ";".repeat(9)));
     let saved = format!("\u{feff}Kernels of Tuesday's run;;;\r\n;;;\r\n{}\r\n", lines.join("\r\n"));
     scene.write("clean", &text);
     scene.write("saved", &saved);

@@ -137,6 +137,11 @@ fn a_cut_file_opens_and_says_so_and_other_files_are_refused_by_name() {
             && cut["complete"] == false
     );
 
+    for length in [3, 10, 40] {
+        scene.write("stub", &whole[..length]);
+        assert_warns(&scene.read(&["stub"]), "stub is incomplete: it is cut short");
+    }
+
     fs::write(scene.path("text"), "hello").unwrap();
     scene.run(&["rocmtop", "text"]).failed_with(2, "not a rocmtop recording");
     scene.run(&["rocmtop", "/bin/sh"]).failed_with(2, "rocmtop -- /bin/sh");
