@@ -24,6 +24,9 @@ pub enum Message {
     /// Versions of libraries, and variables that affect speed. Replaces any earlier list.
     Settings(BTreeMap<String, String>),
     Past(Past),
+    /// In a recording, after `Hello`: the process had done work before `since`, so a range that began earlier is
+    /// not whole. Otherwise such a range only began before the GPU runtime did.
+    JoinedLate,
 }
 
 /// From the flight recorder.
@@ -43,8 +46,20 @@ pub enum Past {
     Round(u64),
 }
 
+impl Past {
+    /// Appends the frame of `Message::Past(Past::Events(events))`. Every event of a process goes through here.
+    pub fn encode_events(events: &[Event], out: &mut Vec<u8>) {
+        const KINDS: [u8; 2] = [9, 2];
+        let start = out.len();
+        out.extend([0; 4].into_iter().chain(KINDS));
+        wire::quick::put_events(events, out);
+        let length = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    }
+}
+
 impl wire::Framed for Message {
-    const KINDS: u8 = 10;
+    const KINDS: u8 = 11;
     const MAX_BYTES: usize = 64 << 20;
 
     fn decode_quickly(payload: &[u8]) -> Option<Self> {

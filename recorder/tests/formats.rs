@@ -255,7 +255,18 @@ fn one_run_of_rocprofv3_is_the_same_in_each_of_its_formats_and_counts_once() {
         ("42_results.json", ROCPROF_JSON.as_bytes()),
         ("42_results.db", &fs::read(file.path()).unwrap()[..]),
     );
-    for files in [&tables[..], &[json], &[database], &[&tables[..], &[json, database]].concat()] {
+    // With sorted keys, and with a prefix that is no pid.
+    let sorted = format!("{:#}", serde_json::from_str::<Value>(ROCPROF_JSON).unwrap());
+    let names = tables.map(|(name, _)| name.replace("42", "1"));
+    let renamed: Vec<_> = names.iter().zip(tables).map(|(name, (_, text))| (&**name, text)).collect();
+    for files in [
+        &tables[..],
+        &renamed,
+        &[("sorted", sorted.as_bytes())],
+        &[json],
+        &[database],
+        &[&tables[..], &[json, database]].concat(),
+    ] {
         let summary = read_files(files).unwrap();
         let lists = [
             ("processes", "pid"),
@@ -307,4 +318,30 @@ fn what_is_no_trace_is_refused_with_the_reason() {
         let refusal = read_files(&[("t", content.as_bytes())]).unwrap_err().to_string();
         assert!(refusal.contains(reason), "{refusal}");
     }
+}
+
+#[test]
+fn output_among_records_costs_none_of_them_without_a_word() {
+    let kernel = |ts: u32| format!(r#"{{"ph":"X","cat":"kernel","name":"sum","ts":{ts},"dur":1}}"#);
+    let outcome = |text: &str| {
+        let summary = read_files(&[("t", text.as_bytes())]).unwrap();
+        json!([summary["kernels"][0]["calls"], summary["lost_events"], summary["complete"]])
+    };
+    let [first, second] = [1, 5].map(kernel);
+    assert_eq!(outcome(&format!("[{first},\nstep 5... {second}\n]")), json!([2, 0, true]));
+    assert_eq!(outcome(&format!("[{first},\n]\n{second}]")), json!([1, 0, false]));
+    let header = "Kernel_Name,Queue_Id,Start_Timestamp,End_Timestamp\nsum,,1,2\n";
+    assert_eq!(outcome(&format!("{header}Total,,1,2\n")), json!([1, 0, true]));
+    assert_eq!(outcome(&format!("{header}\"loading\nsum,1,3,4\nsum,1,5,6\n")), json!([1, 2, false]));
+}
+
+#[test]
+fn files_beside_a_trace_do_not_hide_it() {
+    let summary = read_files(&[
+        ("all_results.json", b"{\"loss\": 1}"),
+        ("rtg_trace.txt.5", RTG.as_bytes()),
+        ("rtg_trace.txt.6", b""),
+    ])
+    .unwrap();
+    assert_eq!((rows(&summary, "kernels", "calls"), &summary["complete"]), (json!([[1], [1]]), &json!(true)));
 }

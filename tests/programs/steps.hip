@@ -2,6 +2,8 @@
 #include <hip/hip_runtime.h>
 #include <roctracer/roctx.h>
 
+#include <csignal>
+
 #include "modes.h"
 
 __global__ void warm_up() {}
@@ -12,8 +14,18 @@ __global__ void housekeeping() {}
 
 static long setting(const char *name, long otherwise) { return getenv(name) ? atol(getenv(name)) : otherwise; }
 
+// SIGUSR1 cuts it short.
+static void stall(long microseconds) {
+    static volatile sig_atomic_t woken;
+    signal(SIGUSR1, [](int) { woken = 1; });
+    puts("stalling");
+    auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(microseconds);
+    while (!woken && std::chrono::steady_clock::now() < end) pause_us(200);
+}
+
 // Step n runs gelu for n microseconds, which tells the steps apart in the device's log. The seventh stalls.
 static void loop(long count, bool waits) {
+    roctxRangePush("run");
     for (int i = 0; i < 20; i++) warm_up<<<1000, 64>>>();
     HIP(hipDeviceSynchronize());
     puts("ready");
@@ -25,12 +37,13 @@ static void loop(long count, bool waits) {
         roctxRangePop();
         std::thread([] { backward<<<500, 64>>>(); }).join();
         if (waits) HIP(hipDeviceSynchronize());
-        if (step == 7) pause_us(setting("STALL_US", 0));
+        if (step == 7) stall(setting("STALL_US", 0));
         roctxRangePop();
         housekeeping<<<10, 64>>>();
         if (waits) HIP(hipDeviceSynchronize());
     }
     HIP(hipDeviceSynchronize());
+    roctxRangePop();
     puts("finished");
 }
 

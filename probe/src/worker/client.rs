@@ -56,7 +56,7 @@ pub struct Client {
     missed_tracks: BTreeSet<Track>,
     events_dropped: u64,
     own_notes: Vec<Note>,
-    /// It has had the flight recorder, and every event since.
+    /// It has had the flight recorder, so it wants events from before its window too.
     has_past: bool,
     wants_past_at_exit: bool,
 }
@@ -226,7 +226,7 @@ impl Client {
         if is_last {
             // Libraries have been loaded since the start.
             self.queue(&Message::Settings(environment::settings()));
-            if self.wants_past_at_exit && !self.has_past {
+            if self.wants_past_at_exit {
                 self.recall(None, history);
             }
             self.queue(&Message::Goodbye);

@@ -15,6 +15,8 @@ struct Piece {
 
 pub struct Flight {
     pieces: VecDeque<Piece>,
+    /// The piece that is being written.
+    next: Vec<u8>,
     bytes: usize,
     pub limit: usize,
     /// Every event that ended after this is here.
@@ -23,27 +25,31 @@ pub struct Flight {
 
 impl Flight {
     pub fn new(limit: usize, since: u64) -> Self {
-        Self { pieces: VecDeque::new(), bytes: 0, limit, since }
+        Self { pieces: VecDeque::new(), next: Vec::new(), bytes: 0, limit, since }
     }
 
     pub fn add_events(&mut self, events: &[Event], details: &[(u64, Detail)], until: u64) {
         if self.limit == 0 {
             return self.since = self.since.max(until);
         }
-        let details = (!details.is_empty()).then(|| Past::Details(details.to_vec()));
-        self.add(details.into_iter().chain([Past::Events(events.to_vec())]), until);
+        // A batch is far below the limit of a frame.
+        if !details.is_empty() {
+            _ = wire::encode(&Message::Past(Past::Details(details.to_vec())), &mut self.next);
+        }
+        Past::encode_events(events, &mut self.next);
+        self.end_piece(until);
     }
 
     pub fn end_round(&mut self, at: u64) {
-        self.add([Past::Round(at)].into_iter(), at);
+        _ = wire::encode(&Message::Past(Past::Round(at)), &mut self.next);
+        self.end_piece(at);
     }
 
-    fn add(&mut self, messages: impl Iterator<Item = Past>, until: u64) {
-        let mut frames = Vec::new();
-        // A batch is far below the limit of a frame.
-        messages.for_each(|message| _ = wire::encode(&Message::Past(message), &mut frames));
+    fn end_piece(&mut self, until: u64) {
+        let frames: Box<[u8]> = self.next.as_slice().into();
+        self.next.clear();
         self.bytes += frames.len() + OVERHEAD_BYTES;
-        self.pieces.push_back(Piece { frames: frames.into(), until });
+        self.pieces.push_back(Piece { frames, until });
         while let Some(oldest) = self.pieces.pop_front_if(|_| self.bytes > self.limit) {
             self.bytes -= oldest.frames.len() + OVERHEAD_BYTES;
             self.since = self.since.max(oldest.until);

@@ -4,7 +4,7 @@
 //! not know are skipped, so a later one can add kinds without a new version.
 
 pub mod quick;
-pub mod relative;
+pub(crate) mod relative;
 
 use std::marker::PhantomData;
 

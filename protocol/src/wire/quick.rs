@@ -1,7 +1,7 @@
-//! Decodes a list of events as [`super::relative`] does, three times as quickly. Kernels and calls are nearly all
+//! Codes a list of events as [`super::relative`] does, several times as quickly. Kernels and calls are nearly all
 //! of a trace, so only they are spelled out here.
 
-use super::relative::{Previous, Relative, Series, restore};
+use super::relative::{Previous, Relative, Series, restore, step_to};
 use crate::{ApiCall, Event, Interval, Kernel, Origin, Shape};
 
 const KERNEL: u8 = 0;
@@ -98,4 +98,76 @@ pub fn events(bytes: &[u8]) -> Option<(Vec<Event>, &[u8])> {
         events.push(input.event()?);
     }
     Some((events, input.bytes))
+}
+
+/// Longer than any event, and indexed by a `u8` without a check.
+struct Output {
+    bytes: [u8; 256],
+    length: u8,
+}
+
+impl Output {
+    #[inline(always)]
+    fn number(&mut self, value: impl Into<u64>) {
+        let mut value = value.into();
+        loop {
+            self.bytes[usize::from(self.length)] = value as u8 & 0x7f | u8::from(value >= 0x80) << 7;
+            (self.length, value) = (self.length.wrapping_add(1), value >> 7);
+            if value == 0 {
+                return;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn optional(&mut self, value: Option<impl Into<u64>>) {
+        self.number(value.is_some());
+        value.into_iter().for_each(|value| self.number(value));
+    }
+
+    #[inline(always)]
+    fn event(&mut self, event: &Event, previous: &mut Previous) {
+        let mut step = |series: Series, value: u64| step_to(previous, series, value);
+        match *event {
+            Event::Kernel(Kernel { symbol, gpu, queue, shape, sequence, time, origin }) => {
+                let Shape { grid: [x, y, z], workgroup, lds_bytes, scratch_bytes } = shape;
+                let [a, b, c] = workgroup.map(u32::from);
+                for field in [KERNEL.into(), symbol, gpu, queue, x, y, z, a, b, c, lds_bytes, scratch_bytes] {
+                    self.number(field);
+                }
+                self.number(step(Series::Sequence, sequence));
+                self.number(step(Series::DeviceTime, time.start));
+                self.number(step(Series::DeviceTime, time.end));
+                self.number(origin.is_some());
+                if let Some(Origin { enqueued, thread, correlation, stream, range }) = origin {
+                    self.number(step(Series::Enqueued, enqueued));
+                    self.number(thread);
+                    self.number(step(Series::Correlation, correlation));
+                    self.optional(stream);
+                    self.optional(range);
+                }
+            }
+            Event::Api(ApiCall { function, thread, correlation, time }) => {
+                [API.into(), function, thread].into_iter().for_each(|field: u32| self.number(field));
+                self.number(step(Series::Correlation, correlation));
+                self.number(step(Series::HostTime, time.start));
+                self.number(step(Series::HostTime, time.end));
+            }
+            mut other => {
+                other.visit(&mut |series, value| *value = step(series, *value));
+                self.length =
+                    postcard::to_slice(&other, &mut self.bytes).map_or(0, |bytes| bytes.len() as u8);
+            }
+        }
+    }
+}
+
+pub fn put_events(events: &[Event], out: &mut Vec<u8>) {
+    let (mut output, mut previous) = (Output { bytes: [0; 256], length: 0 }, Previous::default());
+    output.number(events.len() as u64);
+    for event in events {
+        out.extend_from_slice(&output.bytes[..std::mem::take(&mut output.length).into()]);
+        output.event(event, &mut previous);
+    }
+    out.extend_from_slice(&output.bytes[..output.length.into()]);
 }

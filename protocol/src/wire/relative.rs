@@ -68,18 +68,20 @@ impl Relative for Event {
 
 pub(super) type Previous = [u64; Series::Sequence as usize + 1];
 
+#[inline(always)]
+pub(super) fn step_to(previous: &mut Previous, series: Series, value: u64) -> u64 {
+    let difference = value.wrapping_sub(std::mem::replace(&mut previous[series as usize], value)) as i64;
+    // The sign goes in the lowest bit, so that small negative steps stay small.
+    ((difference << 1) ^ (difference >> 63)) as u64
+}
+
 pub fn serialize<T: Relative + Serialize, S: Serializer>(
     items: &[T],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     let mut previous = Previous::default();
     serializer.collect_seq(items.iter().copied().map(|mut item| {
-        item.visit(&mut |series, value| {
-            let difference =
-                value.wrapping_sub(std::mem::replace(&mut previous[series as usize], *value)) as i64;
-            // The sign goes in the lowest bit, so that small negative steps stay small.
-            *value = ((difference << 1) ^ (difference >> 63)) as u64;
-        });
+        item.visit(&mut |series, value| *value = step_to(&mut previous, series, *value));
         item
     }))
 }

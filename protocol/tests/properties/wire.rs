@@ -70,7 +70,12 @@ proptest! {
     }
 
     #[test]
-    fn the_short_cut_takes_every_list_of_events(events in prop::collection::vec(event(), 0..20)) {
+    fn the_short_cuts_agree_with_serde(events in prop::collection::vec(event(), 0..20)) {
+        let [mut by_serde, mut by_hand] = [vec![7], vec![7]];
+        wire::encode(&Message::Past(Past::Events(events.clone())), &mut by_serde).unwrap();
+        Past::encode_events(&events, &mut by_hand);
+        prop_assert_eq!(by_hand, by_serde);
+
         let (message, mut frame) = (Message::Events(events), Vec::new());
         wire::encode(&message, &mut frame).unwrap();
         prop_assert_eq!(Message::decode_quickly(&frame[4..]), Some(message));
@@ -103,7 +108,7 @@ fn a_kind_from_a_later_release_is_skipped() {
     let mut bytes = [&wire::greeting()[..], &[2, 0, 0, 0, Message::KINDS, 99]].concat();
     wire::encode(&Message::Goodbye, &mut bytes).unwrap();
     assert_eq!(bytes.last(), Some(&6), "a released kind keeps its number");
-    wire::encode(&Message::Past(Past::Offered), &mut bytes).unwrap();
-    assert!(bytes.ends_with(&[Message::KINDS - 1, 0]), "Past is the last kind");
-    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye, Message::Past(Past::Offered)]);
+    wire::encode(&Message::JoinedLate, &mut bytes).unwrap();
+    assert!(bytes.ends_with(&[Message::KINDS - 1]), "JoinedLate is the last kind");
+    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye, Message::JoinedLate]);
 }

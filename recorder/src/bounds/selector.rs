@@ -2,13 +2,15 @@
 //!
 //! A thread that has such ranges is bound by its own. Any other, like PyTorch's backward thread, is bound by them all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 
+use foldhash::HashMap;
 use rocmtop_protocol::*;
 
 use super::{Bounds, Markers, Role, Steps};
 use crate::Sink;
+use crate::staging::position;
 
 /// A thread's instances, or a GPU's.
 #[derive(Default)]
@@ -40,8 +42,16 @@ impl Lane {
 struct Process {
     markers: Markers,
     lanes: BTreeMap<u32, Lane>,
-    /// An instance that began earlier is not whole.
+    pid: u32,
     since: u64,
+    /// If so, an instance that began before `since` is not whole.
+    joined_late: bool,
+    /// It lost events, or ended without a goodbye.
+    may_lack_ranges: bool,
+    said_goodbye: bool,
+    details: HashMap<u64, Detail>,
+    /// Host events come a little ahead of the GPU's, so they wait here for the kernels that mark their steps.
+    early: VecDeque<(Event, Option<Detail>)>,
     /// Its hello and what followed, until something of it is kept.
     held: Vec<Message>,
     kept_until: Option<u64>,
@@ -86,10 +96,13 @@ impl<'a> Selector<'a> {
             return true;
         };
         match *event {
-            Event::Lost { .. } => return true,
+            Event::Lost { count, .. } => {
+                process.may_lack_ranges |= count > 0;
+                return true;
+            }
             Event::Range(range)
                 if process.markers.role(range.range) == Some(Role::Instance)
-                    && time.start >= process.since =>
+                    && (time.start >= process.since || !process.joined_late) =>
             {
                 process.lanes.entry(range.thread).or_default().meet(time, self.bounds);
             }
@@ -121,6 +134,52 @@ impl<'a> Selector<'a> {
             process.kept_until = process.kept_until.max(Some(time.end));
         }
         is_kept
+    }
+
+    fn select(&mut self, number: u32, events: &[Event]) -> io::Result<()> {
+        let process = self.processes.entry(number).or_default();
+        let mut due = Vec::with_capacity(events.len());
+        for event in events {
+            let detail = event.take_detail(&mut process.details);
+            let is_hosts = matches!(event, Event::Api(_) | Event::Range(_) | Event::Mark { .. });
+            let now = if let Event::Progress { until, .. } = *event {
+                until.saturating_add(1)
+            } else {
+                position(event)
+            };
+            due.extend(std::iter::from_fn(|| {
+                process.early.pop_front_if(|(early, _)| early.time().is_some_and(|time| time.start < now))
+            }));
+            if self.by_kernel && is_hosts {
+                process.early.push_back((*event, detail))
+            } else {
+                due.push((*event, detail))
+            }
+        }
+        let (mut kept, mut details) = (Vec::new(), Vec::new());
+        for (event, detail) in due {
+            let is_kept = self.keeps(number, &event);
+            self.steps.iter_mut().for_each(|steps| steps.add(number, &event, is_kept));
+            if is_kept {
+                details.extend(event.correlation().zip(detail));
+                kept.push(event);
+            }
+        }
+        if self.processes[&number].kept_until.is_none() {
+            kept.retain(|event| matches!(event, Event::Lost { .. }));
+        }
+        let messages = [
+            (!details.is_empty()).then_some(Message::Details(details)),
+            (!kept.is_empty()).then_some(Message::Events(kept)),
+        ];
+        messages.into_iter().flatten().try_for_each(|message| self.pass_on(number, message))
+    }
+
+    fn pass_on(&mut self, number: u32, message: Message) -> io::Result<()> {
+        let process = self.processes.entry(number).or_default();
+        process.held.push(message);
+        let ready = if process.kept_until.is_some() { process.held.len() } else { 0 };
+        process.held.drain(..ready).try_for_each(|message| self.next.message(number, &message))
     }
 
     /// Says what the reader would not expect.
@@ -157,6 +216,17 @@ impl<'a> Selector<'a> {
                 false,
             )?;
         }
+        for process in
+            self.processes.values().filter(|process| process.kept_until.is_none() && process.may_lack_ranges)
+        {
+            note(
+                format!(
+                    "process {} has none of the chosen ranges, but it lost events or ended abruptly",
+                    process.pid
+                ),
+                true,
+            )?;
+        }
         if let count @ 1.. = self.dropped_between {
             note(
                 format!(
@@ -171,53 +241,42 @@ impl<'a> Selector<'a> {
 
 impl Sink for Selector<'_> {
     fn message(&mut self, number: u32, message: &Message) -> io::Result<()> {
-        let mut message = if let Message::Events(events) = message {
-            let is_kept = |event: &&Event| {
-                let is_kept = self.keeps(number, event);
-                self.steps.iter_mut().for_each(|steps| steps.add(number, event, is_kept));
-                is_kept
-            };
-            Message::Events(events.iter().filter(is_kept).copied().collect())
-        } else {
-            self.steps.iter_mut().try_for_each(|steps| steps.message(number, message))?;
-            message.clone()
-        };
+        if let Message::Events(events) = message {
+            return self.select(number, events);
+        }
+        self.steps.iter_mut().try_for_each(|steps| steps.message(number, message))?;
         let process = self.processes.entry(number).or_default();
-        match &mut message {
-            Message::Hello(hello) => process.since = hello.since,
+        let passed = match message {
+            Message::Details(details) => {
+                process.details = details.iter().cloned().collect();
+                None
+            }
+            Message::JoinedLate => {
+                process.joined_late = true;
+                None
+            }
+            Message::Status(status) => process.kept_until.map(|until| {
+                Message::Status(Status { at: status.at.min(until), running: Vec::new(), ..status.clone() })
+            }),
+            other => Some(other.clone()),
+        };
+        match message {
+            Message::Hello(hello) => (process.pid, process.since) = (hello.key.pid, hello.since),
             Message::Definitions(definitions) => {
                 definitions
                     .iter()
                     .for_each(|definition| process.markers.define(&self.bounds.pattern, definition));
             }
-            Message::Status(status) => {
-                (status.at, status.running) = (status.at.min(process.kept_until.unwrap_or(0)), Vec::new())
-            }
+            Message::Goodbye => process.said_goodbye = true,
             _ => {}
         }
-        if process.kept_until.is_some() {
-            return process
-                .held
-                .drain(..)
-                .chain([message])
-                .try_for_each(|message| self.next.message(number, &message));
-        }
-        if let Message::Events(events) = &mut message {
-            events.retain(|event| matches!(event, Event::Lost { .. }));
-        }
-        process.held.pop_if(|last| matches!(last, Message::Details(_)));
-        if !matches!(&message, Message::Status(_)) && message != Message::Events(Vec::new()) {
-            process.held.push(message);
-        }
-        Ok(())
+        passed.map_or(Ok(()), |message| self.pass_on(number, message))
     }
 
-    fn closed(&mut self, process: u32) -> io::Result<()> {
-        if self.processes.get(&process).is_some_and(|process| process.kept_until.is_some()) {
-            self.next.closed(process)
-        } else {
-            Ok(())
-        }
+    fn closed(&mut self, number: u32) -> io::Result<()> {
+        let process = self.processes.entry(number).or_default();
+        process.may_lack_ranges |= !process.said_goodbye;
+        if process.kept_until.is_some() { self.next.closed(number) } else { Ok(()) }
     }
 
     fn note(&mut self, note: &Note) -> io::Result<()> {

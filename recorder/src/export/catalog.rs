@@ -74,6 +74,7 @@ impl Process {
             notes: Vec::new(),
             lost: 0,
             vanished: false,
+            joined_late: false,
             running: Vec::new(),
         };
         let (symbols, functions, ranges, counters) = Default::default();

@@ -28,6 +28,8 @@ pub struct Entry {
     pub lost: u64,
     /// It ended without running its exit handlers.
     pub vanished: bool,
+    #[serde(default)]
+    pub joined_late: bool,
     /// The kernels that had not ended by then: GPU, name and estimated start.
     #[serde(default)]
     pub running: Vec<(GpuIndex, String, u64)>,

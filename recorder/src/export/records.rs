@@ -218,6 +218,7 @@ impl Sink for Records {
                 process.about.runtime.clone_from(&status.runtime);
                 process.about.notes.clone_from(&status.notes);
             }
+            Message::JoinedLate => process.about.joined_late = true,
             Message::Goodbye => process.said_goodbye = true,
             Message::Details(details) => self.details = details.iter().cloned().collect(),
             Message::Events(events) => {

@@ -1,9 +1,10 @@
 //! Which files to read: directories are searched, and rocprofv3's files are grouped by the process that wrote them.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::input::{Input, Progress};
 use super::{Error, ctf};
 
 /// rocprofv3 makes a directory for each host and pass.
@@ -38,19 +39,29 @@ enum Part {
     Database,
     Json,
     Table(usize),
-    /// Totals, other viewers' copies, and records that rocmtop has no use for.
+    /// Read only if there is nothing else, since it may be one of rocmtop's.
+    Perfetto,
+    /// Totals, and records that rocmtop has no use for.
     Other,
+}
+
+/// Other programs call their files `results.json` too.
+fn is_rocprofs_json(path: &Path) -> bool {
+    let mut head = Vec::new();
+    _ = Input::open(path, &Progress::default()).and_then(|input| input.take(4096).read_to_end(&mut head));
+    memchr::memmem::find(&head, b"rocprofiler-sdk-tool").is_some()
 }
 
 fn part_of(path: &Path) -> Option<(PathBuf, Part)> {
     let name = path.file_name()?.to_str()?.trim_end_matches(".gz");
-    let others = ["results.pftrace", "scratch_memory_trace.csv", "memory_allocation_trace.csv"];
+    let others = ["scratch_memory_trace.csv", "memory_allocation_trace.csv"];
     let ending = |ending: &str, part: Part| Some((name.strip_suffix(ending)?, part));
     let tables =
         (0..).zip(TABLES).filter_map(|(place, table)| ending(&format!("{table}.csv"), Part::Table(place)));
     let (prefix, part) = tables
         .chain(ending("results.db", Part::Database))
-        .chain(ending("results.json", Part::Json))
+        .chain(ending("results.json", Part::Json).filter(|_| is_rocprofs_json(path)))
+        .chain(ending("results.pftrace", Part::Perfetto))
         .chain(others.iter().chain(&["_stats.csv"]).filter_map(|other| ending(other, Part::Other)))
         .next()?;
     Some((path.with_file_name(format!("{prefix}*")), part))
@@ -79,7 +90,8 @@ pub fn runs(paths: &[PathBuf]) -> Result<Vec<Run>, Error> {
             found.push(path.clone());
         }
         // What else lies beside rocprofv3's files is not part of its trace.
-        let is_rocprofs = found.iter().filter_map(|file| part_of(file)).any(|(_, part)| part != Part::Other);
+        let is_rocprofs =
+            found.iter().filter_map(|file| part_of(file)).any(|(_, part)| part < Part::Perfetto);
         for file in found {
             match part_of(&file).filter(|_| is_from_directory || paths.len() > 1) {
                 Some((_, Part::Other)) => {}
@@ -95,6 +107,9 @@ pub fn runs(paths: &[PathBuf]) -> Result<Vec<Run>, Error> {
         // The database and the JSON file each hold everything.
         if parts[0].0 <= Part::Json {
             parts.truncate(1);
+        }
+        if parts.len() > 1 {
+            parts.retain(|&(part, _)| part != Part::Perfetto);
         }
         let files: Vec<_> = parts.into_iter().map(|(_, file)| file).collect();
         runs.push(Run { pid: pid_of(&files[0]), files, is_from_directory: false });

@@ -131,6 +131,7 @@ pub fn lines(head: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 
 fn recognize(head: &[u8]) -> Kind {
     let has = |text: &str| memmem::find(head, text.as_bytes()).is_some();
+    let is_traces_json = || ["\"traceEvents\"", "\"ph\"", "-sdk-tool\"", "\"schema"].into_iter().any(has);
     let opens_json = |&(start, line): &(usize, &[u8])| {
         let mut tokens = head[start..].iter().filter(|byte| !byte.is_ascii_whitespace());
         !line.trim_ascii().is_empty()
@@ -143,10 +144,14 @@ fn recognize(head: &[u8]) -> Kind {
         _ if head.starts_with(b"SQLite format 3\0") => Kind::Sqlite,
         _ if perfetto::is_ours(head) => Kind::Perfetto,
         _ if lines(head).any(|(_, line)| text::is_record(line)) => Kind::Text,
+        _ if let Some(start) =
+            json.filter(|&start| head[..start].trim_ascii().is_empty() && is_traces_json()) =>
+        {
+            Kind::Json { start }
+        }
         _ if let Some(dialect) = Dialect::of(head) => Kind::Csv(dialect),
         _ if let Some(start) = json
-            && (head[..start].trim_ascii().is_empty()
-                || ["\"traceEvents\"", "\"ph\"", "-sdk-tool\""].into_iter().any(has)) =>
+            && (head[..start].trim_ascii().is_empty() || is_traces_json()) =>
         {
             Kind::Json { start }
         }

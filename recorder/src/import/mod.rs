@@ -37,6 +37,8 @@ pub enum Error {
         .0.display()
     )]
     NotATrace(PathBuf),
+    #[error("cannot read {}: it is empty", .0.display())]
+    Empty(PathBuf),
     #[error("cannot read {}: it is a summary, not a trace; only `rocmtop diff` takes those", .0.display())]
     Summary(PathBuf, serde_json::Value),
     #[error("cannot read {}: {cause}", path.display())]
@@ -46,6 +48,7 @@ pub enum Error {
 /// Why a reader gave up.
 #[derive(Debug)]
 enum Refusal {
+    Empty,
     NotATrace,
     Summary(serde_json::Value),
     Unreadable(io::Error),
@@ -66,6 +69,7 @@ impl Refusal {
 
     fn of(self, path: &Path) -> Error {
         match self {
+            Self::Empty => Error::Empty(path.into()),
             Self::NotATrace => Error::NotATrace(path.into()),
             Self::Summary(summary) => Error::Summary(path.into(), summary),
             Self::Unreadable(cause) => Error::Unreadable { path: path.into(), cause },
@@ -101,6 +105,11 @@ impl Trace {
                 match read(path, &mut reading, &mut tables, &mut gpus, &mut recordings, progress) {
                     Ok(()) => is_hcc &= reading.is_hcc,
                     Err(error @ (Error::NotATrace(_) | Error::Summary(..))) if run.is_from_directory => {
+                        refusal = Some(error);
+                    }
+                    // A process that did no GPU work leaves such a file, beside those of the others.
+                    Err(error @ Error::Empty(_)) => {
+                        reading.note("it is empty", false);
                         refusal = Some(error);
                     }
                     Err(error) => return Err(error),
@@ -203,7 +212,7 @@ fn read(
         Input::open(path, progress).map_err(|cause| Error::CannotOpen { path: path.into(), cause })?;
     let damage = input.damage.clone();
     let outcome = match input.kind {
-        Kind::Empty => Err(Refusal::because("it is empty")),
+        Kind::Empty => Err(Refusal::Empty),
         Kind::Native => match Reader::new(Box::new(input) as Box<dyn Read>) {
             Err(cut @ native::Error::CutShort(_)) => {
                 reading.is_incomplete(cut);

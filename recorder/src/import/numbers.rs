@@ -83,13 +83,13 @@ pub enum Cell {
 }
 
 /// A number as a spreadsheet may have saved it, in plain spelling.
-fn plain(text: &[u8]) -> Vec<u8> {
+fn plain(text: &[u8], is_whole: bool) -> Vec<u8> {
     let is_padding = |character: char| character.is_whitespace() || "'’\"=_".contains(character);
     let mut text = String::from_utf8_lossy(text).replace(is_padding, "").into_bytes();
     let marks: Vec<usize> = (0..text.len()).filter(|&at| b",.".contains(&text[at])).collect();
     let point = match marks[..] {
-        // Such as 1,024.
-        [at @ 1..=3] if text[at] == b',' && text.len() == at + 4 && text[0] != b'0' => None,
+        // Such as 1,024, and for a number that can have no fraction, 1.024.
+        [at @ 1..=3] if (is_whole || text[at] == b',') && text.len() == at + 4 && text[0] != b'0' => None,
         [.., before, last] if text[before] == text[last] => None,
         _ => marks.last().copied(),
     };
@@ -104,7 +104,7 @@ pub fn whole_cell(text: &[u8]) -> Cell {
     if let Some(value) = integer(text) {
         return Cell::Exact(value);
     }
-    match decimal(&plain(text)) {
+    match decimal(&plain(text, true)) {
         Some((1.., 1..)) => Cell::Rounded,
         number => {
             let value = number.and_then(|(digits, power)| u64::try_from(scaled(digits, power)?).ok());
@@ -114,7 +114,7 @@ pub fn whole_cell(text: &[u8]) -> Cell {
 }
 
 pub fn real_cell(text: &[u8]) -> Option<f64> {
-    parsed(text).or_else(|| parsed(&plain(text))).filter(|value: &f64| value.is_finite())
+    parsed(text).or_else(|| parsed(&plain(text, false))).filter(|value: &f64| value.is_finite())
 }
 
 #[cfg(test)]
@@ -136,6 +136,7 @@ mod tests {
         ] {
             assert_eq!(whole_cell(text.as_bytes()), Cell::Exact(1_550_151_853_029_637), "{text}");
         }
+        assert_eq!([b"4.242", b"4,242"].map(|text| whole_cell(text)), [Cell::Exact(4242), Cell::Exact(4242)]);
         assert_eq!([b"1.55E+15", b"1,55e+15"].map(|text| whole_cell(text)), [Cell::Rounded, Cell::Rounded]);
         assert!(
             ["", "-1", "x", "１23", "99999999999999999999"]

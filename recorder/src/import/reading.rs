@@ -100,7 +100,8 @@ impl<'a> Reading<'a> {
             });
             process.status.running = running.collect();
             process.definitions.extend(entry.gpus.into_iter().map(Definition::Gpu));
-            (process.hello, process.settings) = (entry.hello, entry.settings);
+            (process.hello, process.settings, process.joined_late) =
+                (entry.hello, entry.settings, entry.joined_late);
             (process.status.runtime, process.status.notes) = (entry.runtime, entry.notes);
             process.lost += entry.lost;
             process.ending = if entry.vanished { Ending::Vanished } else { Ending::Goodbye };

@@ -143,7 +143,11 @@ impl Session {
             }
             Message::Goodbye => process.liveness = Liveness::Ended,
             Message::Settings(settings) => process.settings = settings,
-            Message::Hello(_) | Message::Events(_) | Message::Details(_) | Message::Past(_) => {}
+            Message::Hello(_)
+            | Message::Events(_)
+            | Message::Details(_)
+            | Message::Past(_)
+            | Message::JoinedLate => {}
         }
         Added::Nothing
     }

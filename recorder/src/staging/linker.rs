@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rocmtop_protocol::*;
 
 use super::process::{MAX_RANGES, OTHER_RANGES, Process};
@@ -41,6 +41,8 @@ pub struct Linker {
     /// By function.
     enqueues: Vec<bool>,
     has_launches: bool,
+    /// Those that have run something whose launch the trace has. Copies count as one.
+    linked_queues: HashSet<Option<(GpuIndex, u32)>>,
     links_by_time: bool,
     threads: HashMap<u32, Thread>,
     /// The newer, then the older. The older is dropped when the newer is full.
@@ -51,16 +53,17 @@ pub struct Linker {
 impl Linker {
     pub fn new(process: &mut Process) -> Self {
         let names = process.definitions.iter().filter_map(|definition| match definition {
-            Definition::Function { name, .. } => Some(may_enqueue(name)),
+            Definition::Function { name, .. } => Some(name),
             _ => None,
         });
-        let enqueues: Vec<bool> = names.collect();
+
         Self {
-            has_launches: enqueues.contains(&true),
+            has_launches: names.clone().any(|name| name.contains("Launch")),
+            linked_queues: HashSet::default(),
             links_by_time: process.links_by_time,
             range_names: std::mem::take(&mut process.range_names),
             paths: HashMap::default(),
-            enqueues,
+            enqueues: names.map(|name| may_enqueue(name)).collect(),
             threads: HashMap::default(),
             launches: Default::default(),
             gpu_numbers: process.gpu_numbers.take(),
@@ -71,14 +74,14 @@ impl Linker {
     #[inline]
     pub fn link(&mut self, event: &mut Event, definitions: &mut Vec<Definition>) {
         match event {
-            Event::Kernel(Kernel { gpu, origin, time, .. })
-            | Event::Barrier(Barrier { gpu, origin, time, .. }) => {
+            Event::Kernel(Kernel { gpu, queue, origin, time, .. })
+            | Event::Barrier(Barrier { gpu, queue, origin, time, .. }) => {
                 *gpu = self.number(*gpu).unwrap_or(*gpu);
-                *origin = origin.map(|origin| self.complete(origin, *time));
+                *origin = origin.map(|origin| self.complete(origin, Some((*gpu, *queue)), *time));
             }
             Event::Copy(Transfer { gpu, origin, time, .. }) => {
                 *gpu = gpu.and_then(|gpu| self.number(gpu));
-                *origin = origin.map(|origin| self.complete(origin, *time));
+                *origin = origin.map(|origin| self.complete(origin, None, *time));
             }
             Event::Sample { gpu, .. } => *gpu = self.number(*gpu).unwrap_or(*gpu),
             Event::Api(call) if self.enqueues[call.function as usize] => self.remember(call),
@@ -129,7 +132,7 @@ impl Linker {
     }
 
     /// In `given`, 0 is what the trace does not say.
-    fn complete(&self, given: Origin, work: Interval) -> Origin {
+    fn complete(&mut self, given: Origin, queue: Option<(GpuIndex, u32)>, work: Interval) -> Origin {
         let by_time = || {
             let launches = &self.threads.get(&given.thread)?.launches;
             let later = launches.partition_point(|launch| launch.time.start <= given.enqueued);
@@ -139,8 +142,10 @@ impl Linker {
             0 => by_time(),
             correlation => self.launches.iter().find_map(|launches| launches.get(&correlation)),
         };
-        // Where the trace has launches and lacks this one, that came before the trace began, and in none of its ranges.
-        let unseen = Origin { enqueued: if self.has_launches { 0 } else { work.start }, ..given };
+        // A queue's first work may have been launched before the trace began, and so in none of its ranges.
+        let is_older = self.has_launches && launch.is_none() && !self.linked_queues.contains(&queue);
+        self.linked_queues.extend(launch.map(|_| queue));
+        let unseen = Origin { enqueued: if is_older { 0 } else { work.start }, ..given };
         let origin = launch.map_or(unseen, |launch| launch.origin);
         let enqueued = if given.enqueued == 0 { origin.enqueued } else { given.enqueued };
         Origin { enqueued, stream: given.stream, ..origin }

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 pub use process::{Ending, Process};
 use regex::Regex;
 use rocmtop_protocol::*;
-pub use sorter::GPU_LAG_NS;
+pub use sorter::{GPU_LAG_NS, position};
 use sorter::{Item, Sorter};
 
 use crate::Sink;
@@ -125,6 +125,7 @@ impl Sink for Recorded<'_> {
         match message {
             Message::Definitions(definitions) => process.definitions.extend_from_slice(definitions),
             Message::Settings(settings) => process.settings.clone_from(settings),
+            Message::JoinedLate => process.joined_late = true,
             Message::Goodbye => process.ending = Ending::Goodbye,
             Message::Status(status) => {
                 process.status = Status { at: shift(status.at), ..status.clone() };

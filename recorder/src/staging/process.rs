@@ -24,6 +24,7 @@ pub struct Process {
     pub status: Status,
     pub settings: BTreeMap<String, String>,
     pub ending: Ending,
+    pub joined_late: bool,
     pub definitions: Vec<Definition>,
     /// Events that the trace had and that cannot be used.
     pub lost: u64,
@@ -67,6 +68,7 @@ impl Process {
             status: Status::default(),
             settings: BTreeMap::new(),
             ending: Ending::Open,
+            joined_late: false,
             definitions: Vec::new(),
             lost: 0,
             gpu_numbers: None,

@@ -30,10 +30,12 @@ struct Player {
 impl Player {
     fn begin(&mut self, number: u32, sink: &mut dyn Sink) -> io::Result<()> {
         self.has_begun = true;
-        sink.message(
-            number,
-            &Message::Hello(Hello { since: self.period.start, ..self.process.hello.clone() }),
-        )?;
+        let hello = &self.process.hello;
+        let since = if hello.since == 0 { self.period.start } else { hello.since };
+        sink.message(number, &Message::Hello(Hello { since, ..hello.clone() }))?;
+        if self.process.joined_late {
+            sink.message(number, &Message::JoinedLate)?;
+        }
         sink.message(number, &Message::Settings(std::mem::take(&mut self.process.settings)))
     }
 

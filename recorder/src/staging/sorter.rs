@@ -7,7 +7,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use rocmtop_protocol::{Detail, Event, wire};
-use serde::Serialize;
 
 /// About 35 MB.
 const RUN_ITEMS: usize = 1 << 18;
@@ -39,20 +38,13 @@ fn key(event: &Event) -> Key {
     }
 }
 
-/// The time before which every item has come, when `event` comes.
+/// When `event` comes, so has every item that starts before this.
 pub fn position(event: &Event) -> u64 {
     key(event).0.saturating_sub(GPU_LAG_NS)
 }
 
 /// The process and the detail of each event of a chunk. They follow its events in the file.
 type Sources = Vec<(u32, Option<Box<Detail>>)>;
-
-#[derive(Serialize)]
-struct Chunk {
-    #[serde(serialize_with = "wire::relative::serialize")]
-    events: Vec<Event>,
-    sources: Sources,
-}
 
 pub struct Sorter {
     items: Vec<Item>,
@@ -108,12 +100,12 @@ impl Sorter {
         let order: Vec<usize> = self.order().collect();
         let (mut bytes, mut run) = (Vec::new(), Vec::new());
         for places in order.chunks(CHUNK_ITEMS) {
-            let events = places.iter().map(|&place| self.items[place].event).collect();
+            let events: Vec<_> = places.iter().map(|&place| self.items[place].event).collect();
             let sources =
                 places.iter().map(|&place| (self.items[place].process, self.items[place].detail.take()));
             let start = bytes.len();
-            bytes = postcard::to_extend(&Chunk { events, sources: sources.collect() }, bytes)
-                .map_err(io::Error::other)?;
+            wire::quick::put_events(&events, &mut bytes);
+            bytes = postcard::to_extend(&sources.collect::<Sources>(), bytes).map_err(io::Error::other)?;
             run.push((self.file_bytes + start as u64, bytes.len() - start));
         }
         let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;

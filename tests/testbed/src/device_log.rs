@@ -21,7 +21,9 @@ pub struct Work {
 pub fn read(path: &Path) -> Result<Vec<Work>> {
     let text =
         std::fs::read_to_string(path).with_context(|| format!("the device wrote no {}", path.display()))?;
-    text.lines()
+    // The device may be in the middle of a line.
+    text[..text.rfind('\n').unwrap_or(0)]
+        .lines()
         .map(|line| parse(line).with_context(|| format!("bad line in the device's log: {line}")))
         .collect()
 }

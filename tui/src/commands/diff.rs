@@ -91,8 +91,10 @@ pub fn run(cli: &Cli, arguments: &Arguments) -> Result<u8> {
     }
     let Some(limit) = arguments.fail_above else { return Ok(0) };
     // A run that launched nothing would pass any gate.
-    let change =
-        comparison.change_percent.filter(|_| !comparison.kinds.iter().all(|kind| kind.new.is_none()));
+    let kinds = || comparison.kinds.iter();
+    let change = comparison
+        .change_percent
+        .filter(|_| kinds().any(|kind| kind.old.is_some()) && kinds().any(|kind| kind.new.is_some()));
     let change = change.ok_or_else(|| anyhow!("--fail-above needs kernels in both runs"))?;
     let (is_over, scope) = (change > limit, if comparison.per_step { " per step" } else { "" });
     say(&format!(

@@ -119,11 +119,11 @@ impl Arguments {
             return Ok(());
         }
         let is_input = |file: &PathBuf| {
-            file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|path| path == file))
+            file.canonicalize().is_ok_and(|file| path.canonicalize().is_ok_and(|path| path.starts_with(file)))
         };
         ensure!(
             !self.files.iter().any(is_input),
-            "{} is one of the inputs; choose another -o",
+            "{} is one of the inputs, or lies in one; choose another -o",
             path.display()
         );
         if path.is_dir() {

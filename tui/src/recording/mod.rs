@@ -141,6 +141,9 @@ impl Recording {
         self.parts.entry(place).or_default().since = Some(since);
         self.export(hello.since)?;
         self.write(place, &Message::Hello(hello))?;
+        if since > process.hello.since {
+            self.write(place, &Message::JoinedLate)?;
+        }
         self.write(place, &Message::Settings(process.settings.clone()))?;
         process
             .definitions

@@ -58,6 +58,11 @@ pub struct Triggers {
     stalled_at: u64,
 }
 
+/// If so, what has just ended there has fired already.
+fn has_stalled(stalls: &BTreeSet<(GpuIndex, u64)>, gpu: GpuIndex) -> bool {
+    stalls.range((gpu, 0)..=(gpu, u64::MAX)).next().is_some()
+}
+
 fn spelled(ns: u64) -> String {
     format!("{:.3?}", Duration::from_nanos(ns))
 }
@@ -103,10 +108,9 @@ impl Triggers {
         let reason = match added {
             Added::Tallies(tallies) => {
                 let is_backlog = self.heard_from.insert(place) && process.hello.since < self.watching_since;
-                let ((_, kernel), tally) = tallies
-                    .kernels
-                    .iter()
-                    .find(|(_, tally)| !is_backlog && tally.timing.max_ns > self.kernel_ns)?;
+                let ((_, kernel), tally) = tallies.kernels.iter().find(|((gpu, _), tally)| {
+                    !is_backlog && !has_stalled(&self.stalls, *gpu) && tally.timing.max_ns > self.kernel_ns
+                })?;
                 Some(format!(
                     "{} ran for {}",
                     short_name(names.kernels.get(*kernel)),
@@ -125,8 +129,10 @@ impl Triggers {
                 }
                 None
             }
-            Added::Status => self.check(session),
-            Added::Nothing => None,
+            Added::Status if session.window.is_none_or(|window| window.contains(process.heard_at())) => {
+                self.check(session)
+            }
+            Added::Status | Added::Nothing => None,
         };
         if reason.is_some() || !self.stalls.is_empty() {
             self.stalled_at = self.stalled_at.max(process.heard_at());
@@ -156,7 +162,9 @@ impl Triggers {
             );
             settled.gaps = Default::default();
             settled.append(&timeline.settle(until));
-            if let Some(gaps) = settled.gaps.iter().rfind(|gaps| gaps.max_ns > self.gap_ns) {
+            if let Some(gaps) =
+                settled.gaps.iter().rfind(|gaps| gaps.max_ns > self.gap_ns && !has_stalled(&self.stalls, gpu))
+            {
                 ended = Some(format!("GPU {index} was idle for {}", spelled(gaps.max_ns)));
             }
             let is_running = !session.running_stretches(Track::Kernels(gpu)).is_empty();

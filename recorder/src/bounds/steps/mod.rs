@@ -39,6 +39,7 @@ pub(super) fn lane_and_moment(event: &Event, by_kernel: bool) -> (Option<u32>, u
 #[derive(Default)]
 struct Process {
     pid: u32,
+    since: u64,
     window: Interval,
     markers: Markers,
     ranges: HashMap<Id, Arc<str>>,
@@ -69,9 +70,6 @@ impl Process {
     }
 
     fn add(&mut self, event: &Event, is_counted: bool) {
-        if !self.markers.has_ranges() && !self.markers.has_kernels() {
-            return;
-        }
         let (gpu, name, time) = match *event {
             Event::Range(range) if self.markers.role(range.range) == Some(Role::Instance) => {
                 return self.by_range.add_step(
@@ -153,7 +151,7 @@ impl Steps {
             };
             left_out += series.left_out;
             for lane in series.lanes.values() {
-                let counted = (1..).zip(&lane.steps).filter(|(_, step)| step.marker.is_counted);
+                let counted = (1..).zip(&lane.steps[lane.early..]).filter(|(_, step)| step.marker.is_counted);
                 rows.extend(counted.map(|(number, step)| StepRow {
                     number,
                     name: markers.get(&step.marker.name).cloned().unwrap_or_default(),
@@ -186,9 +184,9 @@ impl Sink for Steps {
         let process = self.processes.entry(process).or_default();
         match message {
             Message::Hello(hello) => {
-                (process.pid, process.window) =
-                    (hello.key.pid, Interval::new(self.window.start.max(hello.since), self.window.end));
+                (process.pid, process.since, process.window) = (hello.key.pid, hello.since, self.window)
             }
+            Message::JoinedLate => process.window.start = process.window.start.max(process.since),
             Message::Definitions(definitions) => {
                 definitions.iter().for_each(|definition| process.define(&self.pattern, definition))
             }

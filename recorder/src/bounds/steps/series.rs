@@ -60,6 +60,8 @@ impl Step {
 pub struct Lane {
     /// Sorted.
     pub steps: Vec<Step>,
+    /// The first few may have begun before the window, and take no numbers.
+    pub early: usize,
     /// The steps before this place have their times.
     timed: usize,
     /// The kernel that began the step which is still going on, and when.
@@ -97,13 +99,14 @@ pub struct Series {
 
 impl Series {
     pub fn add_step(&mut self, lane: u32, mut marker: Marker, claims: Interval, window: Interval) {
-        let steps = &mut self.lanes.entry(lane).or_default().steps;
+        let Lane { steps, early, .. } = self.lanes.entry(lane).or_default();
         marker.is_counted &= window.start <= claims.start && claims.end <= window.end;
         // Only ranges that any thread may stop can overlap, and so come out of order.
         let is_late = steps.last().is_some_and(|last| last.claims.start > claims.start);
         if is_late || claims.start < self.known_since || steps.len() == MAX_STEPS {
             return self.left_out += u64::from(marker.is_counted);
         }
+        *early += usize::from(claims.start < window.start);
         steps.push(Step { marker, claims, time: claims, ..Step::default() });
         self.has_new_steps = true;
     }

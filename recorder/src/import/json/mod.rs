@@ -45,6 +45,12 @@ pub fn read(mut input: impl Read, start: usize, reading: &mut Reading<'_>) -> Ou
     match walked {
         Ok(()) if !is_trace && about.contains_key("schema") => return Err(Refusal::Summary(about.into())),
         Ok(()) if !is_trace => return Err(Refusal::NotATrace),
+        Ok(()) if stream.has_more_records() => {
+            reading.is_incomplete(format_args!(
+                "its JSON ends at byte {}, and more records follow",
+                stream.offset()
+            ));
+        }
         Ok(()) => {}
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
             let problem =

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, Read};
 
+use memchr::memmem;
+
 use super::Cursor;
 use super::scan::{End, container_end};
 
@@ -9,6 +11,12 @@ use super::scan::{End, container_end};
 const BUFFER_BYTES: usize = 256 << 10;
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 64;
+
+fn holds_a_record(text: &[u8]) -> bool {
+    ["\"ts\"", "\"start_timestamp\"", "\"traceEvents\"", "-sdk-tool\""]
+        .iter()
+        .any(|key| memmem::find(text, key.as_bytes()).is_some())
+}
 
 /// Takes the objects of an array, each with its offset in the file.
 pub trait Records {
@@ -153,6 +161,23 @@ impl<R: Read> Stream<R> {
         }
     }
 
+    /// Goes to the end of the line, or to a record that follows the output on it.
+    #[cold]
+    fn skip_output(&mut self) -> io::Result<()> {
+        let rest = &self.buffer[self.start + 1..self.end];
+        let Some(length) = memchr::memchr(b'\n', rest) else { return self.read_more() };
+        self.start += 1 + memmem::find(&rest[..length], b"{\"")
+            .filter(|&at| holds_a_record(&rest[at..length]))
+            .unwrap_or(length);
+        Ok(())
+    }
+
+    /// Whether records come soon after the end of the JSON.
+    pub fn has_more_records(&mut self) -> bool {
+        _ = self.read_more();
+        holds_a_record(&self.buffer[self.start..self.end])
+    }
+
     /// Walks an array of objects. Lines of anything else are the program's output, and are passed over.
     #[inline]
     pub fn records(&mut self, mut records: impl Records) -> io::Result<()> {
@@ -164,8 +189,7 @@ impl<R: Read> Stream<R> {
             }
             let second = rest[1..].iter().find(|byte| !byte.is_ascii_whitespace());
             if rest[0] != b'{' || second.is_some_and(|byte| !b"\"}".contains(byte)) {
-                stream.start += 1;
-                return stream.skip_while(|byte| byte != b'\n').map(drop);
+                return stream.skip_output();
             }
             match container_end(rest) {
                 End::Whole(length) => {

@@ -88,7 +88,7 @@ pub fn read(
             )));
         }
         reader.get_mut().set_limit(MAX_ROW_BYTES);
-        if is_totals(&record) {
+        if is_totals(&record, columns.place(Field::Name)) {
             continue;
         }
         let cell = |place: usize| {
@@ -110,7 +110,12 @@ pub fn read(
             }
             Ok(()) => {}
             Err(Flaw::Damaged) if was_a_record(&record) => reading.damaged(format_args!("line {line}")),
-            Err(Flaw::Damaged) => {}
+            Err(Flaw::Damaged) => {
+                // A quote in the program's output makes one cell of the lines that follow.
+                let swallowed = record.iter().flat_map(|cell| cell.split(|&byte| byte == b'\n').skip(1));
+                let rows = swallowed.filter(|line| memchr::memchr_iter(dialect.delimiter, line).count() >= 2);
+                rows.for_each(|_| reading.damaged(format_args!("line {line}, where a quote is not closed")));
+            }
             Err(Flaw::Rounded(text)) => {
                 return Err(Refusal::because(format!(
                     "line {line} has the timestamp {text}, which a spreadsheet has rounded; use rocprofv3's own file, \
@@ -142,12 +147,22 @@ fn trimmed(mut cell: &[u8]) -> &[u8] {
     cell
 }
 
-/// A spreadsheet's sums have a label, and nothing under the other texts.
-fn is_totals(record: &csv::ByteRecord) -> bool {
-    let is_label = |cell: &[u8]| {
-        cell.len() < 16 && ["total", "totals", "grandtotal", "sum"].contains(&&*simplified(cell))
+/// A spreadsheet's sums have a label, and nothing under the other texts. A kernel may be called `sum`.
+fn is_totals(record: &csv::ByteRecord, names: Option<usize>) -> bool {
+    let Some(first) = record.iter().position(|cell| !cell.is_empty()) else { return false };
+    let labels: &[&str] = if names == Some(first) {
+        &["Total", "TOTAL", "Totals", "Grand Total"]
+    } else {
+        &["total", "totals", "grandtotal", "sum"]
     };
-    record.iter().any(<[u8]>::is_empty) && record.iter().find(|cell| !cell.is_empty()).is_some_and(is_label)
+    let label = || {
+        if names == Some(first) {
+            String::from_utf8_lossy(&record[first]).into()
+        } else {
+            simplified(&record[first])
+        }
+    };
+    record.iter().any(<[u8]>::is_empty) && labels.contains(&&*label())
 }
 
 /// And not an empty row, a repeated header, or the program's output.

@@ -158,8 +158,9 @@ impl<'a> Row<'a> {
 /// What the tables of one run tell one another.
 #[derive(Default)]
 pub struct Tables {
-    /// For tables that have no pid.
+    /// For tables that have no pid: the first that another table gave, or else the number in the files' names.
     pid: Option<u32>,
+    number_in_name: Option<u32>,
     pub by_pid: HashMap<u32, u32>,
     /// By the number that the other tables use.
     pub gpus: HashMap<u64, Gpu>,
@@ -169,8 +170,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn of_run(pid: Option<u32>) -> Self {
-        Self { pid, domain: (Vec::new(), Some(String::new())), ..Self::default() }
+    pub fn of_run(number_in_name: Option<u32>) -> Self {
+        Self { number_in_name, domain: (Vec::new(), Some(String::new())), ..Self::default() }
     }
 
     /// Such as `Agent 4`, or `GPU 0` where rocprofv3 was asked to count by type.
@@ -206,7 +207,7 @@ impl Tables {
         }
         let is_untimed = table == Table::Counters && row.columns.place(Start).is_none();
         let time = if is_untimed { Interval::default() } else { row.time()? };
-        let pid = row.number(Pid).map(thread_id).or(self.pid).unwrap_or(0);
+        let pid = row.number(Pid).map(thread_id).or(self.pid).or(self.number_in_name).unwrap_or(0);
         self.pid.get_or_insert(pid);
         let number = *self.by_pid.entry(pid).or_insert_with(|| reading.number(pid));
         let (process, name) = (reading.staging.process(number), row.text(Name).ok_or(Flaw::Damaged));

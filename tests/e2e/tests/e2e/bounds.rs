@@ -147,3 +147,33 @@ fn the_screen_shows_steps_live() {
     terminal.press("qs");
     terminal.exit_status();
 }
+
+#[test]
+fn a_range_is_whole_if_it_began_before_the_runtime_and_not_if_before_the_recording() {
+    let mut scene = Scene::any();
+    let program = scene.set("STALL_US", "60000000").program("steps");
+    let run = scene.start(&["rocmtop", "--headless", "--", &program, "waiting", "9"]);
+    run.wait_for("stalling");
+    let mut viewer =
+        scene.start(&["rocmtop", "--attach", &run.pid(), "--summary", "json", "--range", "^step$"]);
+    viewer.wait_for("following");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    crate::kill(&run.pid(), rustix::process::Signal::USR1);
+    assert_eq!(named(&viewer.finish().json(), "kernels", "gelu()")["total_ns"], 8000 + 9000);
+
+    let (whole, _) =
+        scene.set("STALL_US", "0").profile_with(&["--range", "^run$"], &[&program, "waiting", "2"]);
+    assert_exact(&whole, &scene.device_log());
+}
+
+#[test]
+fn calls_belong_to_the_steps_of_a_kernel_however_short() {
+    let scene = Scene::any();
+    let step = |step: u64| {
+        let event = |category: &str, name: &str, at: u64| json!({"ph": "X", "cat": category, "name": name, "ts": 5000 + 200 * step + at, "dur": step});
+        [event("kernel", "mark", 0), event("cuda_runtime", "hipGetDevice", 100)]
+    };
+    scene.write("t.json", (1..40).flat_map(step).collect::<Value>().to_string());
+    let summary = scene.read(&["--step", "mark", "--skip", "10", "--count", "2", "t.json"]);
+    assert_eq!([&summary["kernels"][0]["total_ns"], &summary["api"][0]["total_ns"]], [11_000 + 12_000; 2]);
+}

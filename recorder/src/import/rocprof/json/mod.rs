@@ -89,6 +89,7 @@ pub fn read(stream: &mut Stream<impl Read>, reading: &mut Reading<'_>) -> io::Re
     let mut read_process = |stream: &mut Stream<_>| {
         let (mut tool, number) = (Tool::default(), reading.staging.add_process(0));
         let walked = stream.members(&mut |key, stream| tool.member(key, stream, number, reading));
+        tool.early.sort_by_key(|&(list, ..)| list != List::Counters);
         for (list, record, offset) in std::mem::take(&mut tool.early) {
             tool.stage(list, &record, offset, number, reading)?;
         }
