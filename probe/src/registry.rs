@@ -2,12 +2,13 @@
 //!
 //! It is all under one lock, which is held across `fork` so that a child never inherits it locked.
 
+use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use rocmtop_protocol::{Definition, Note};
 
 use crate::host::ranges::RangeTable;
-use crate::ring::Ring;
+use crate::host::thread::Desk;
 
 const MAX_NOTES: usize = 64;
 
@@ -17,10 +18,12 @@ pub struct Registry {
     pub definitions: Vec<Definition>,
     pub notes: Vec<Note>,
     pub runtime: String,
+    /// Goes with the settings.
+    pub hardware: BTreeMap<String, String>,
     pub ranges: RangeTable,
-    /// Every ring ever made, and those whose threads have ended.
-    pub rings: Vec<&'static Ring>,
-    pub idle_rings: Vec<&'static Ring>,
+    /// Every desk ever made, and those whose threads have ended.
+    pub desks: Vec<&'static Desk>,
+    pub free_desks: Vec<&'static Desk>,
 }
 
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);

@@ -136,11 +136,25 @@ pub struct Cursor {
     visible: u64,
     chunk: u32,
     chunks_entered: u64,
+    /// It only looks ahead of the reader, and gives no chunk back.
+    is_scout: bool,
 }
 
 impl Cursor {
     pub fn refresh(&mut self, ring: &Ring) {
         self.visible = ring.pushed.load(Acquire);
+    }
+
+    pub fn scout(&self) -> Self {
+        Self { is_scout: true, ..*self }
+    }
+
+    pub fn see_as_far_as(&mut self, other: &Self) {
+        self.visible = other.visible;
+    }
+
+    pub fn taken(&self) -> u64 {
+        self.taken
     }
 
     pub fn has_more(&self) -> bool {
@@ -157,7 +171,9 @@ impl Cursor {
             self.chunk =
                 left.map_or(Some(&ring.first_chunk), |left| Some(&pool.chunk(left)?.next))?.load(Relaxed);
             self.chunks_entered += 1;
-            left.into_iter().for_each(|left| pool.release(SlotId(left * CHUNK_SLOTS)));
+            left.filter(|_| !self.is_scout)
+                .into_iter()
+                .for_each(|left| pool.release(SlotId(left * CHUNK_SLOTS)));
         }
         let id = SlotId(self.chunk * CHUNK_SLOTS + (self.taken % u64::from(CHUNK_SLOTS)) as u32);
         Some((id, pool.slot(id)?))

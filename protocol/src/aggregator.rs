@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use crate::idle::Analyst;
 use crate::interval::extend_stretches;
 use crate::timing::TimingRecorder;
 use crate::*;
@@ -15,11 +16,53 @@ struct TrackState {
     /// Busy stretches since the last [`Aggregator::take`].
     recent: Vec<Interval>,
     complete_until: u64,
+    /// The same without collectives, from the first of them on.
+    computing: Option<Timeline>,
+    exposed_so_far: u64,
+}
+
+impl TrackState {
+    #[inline]
+    fn add(&mut self, interval: Interval, is_collective: bool) {
+        match &mut self.computing {
+            Some(computing) if !is_collective => computing.insert(interval),
+            None if is_collective => {
+                let computing = self.computing.insert(self.timeline.clone());
+                self.recent.iter().for_each(|&stretch| computing.insert(stretch));
+            }
+            _ => {}
+        }
+        extend_stretches(&mut self.recent, interval);
+    }
+
+    /// The time in collectives alone that has become certain since the last call. The timeline is settled.
+    fn take_exposed(&mut self, is_over: bool) -> Option<u64> {
+        let computing = self.computing.as_mut()?;
+        computing.settle(self.complete_until);
+        let busy_ns = |timeline: &mut Timeline| {
+            if is_over { Some(timeline.occupancy().busy_ns) } else { timeline.settled_busy_ns() }
+        };
+        let exposed_ns =
+            busy_ns(&mut self.timeline)?.saturating_sub(busy_ns(computing)?).max(self.exposed_so_far);
+        Some(exposed_ns - std::mem::replace(&mut self.exposed_so_far, exposed_ns))
+    }
+}
+
+#[derive(Default)]
+struct KernelRecorder {
+    timing: TimingRecorder,
+    last_shape: Shape,
+    shapes: Vec<ShapeTally>,
 }
 
 pub struct Aggregator {
     window: Interval,
-    kernels: HashMap<(GpuIndex, Id), (TimingRecorder, Shape)>,
+    kernels: HashMap<(GpuIndex, Id), KernelRecorder>,
+    /// Of the last kernel's stream, not yet in `tallies`.
+    stream: Option<((GpuIndex, Stream), Sum)>,
+    collectives: HashSet<Id>,
+    analyst: Analyst,
+    is_finished: bool,
     api: HashMap<Id, TimingRecorder>,
     barriers: HashMap<GpuIndex, TimingRecorder>,
     copies: HashMap<CopyKind, TimingRecorder>,
@@ -34,6 +77,10 @@ impl Aggregator {
         Self {
             window: window.unwrap_or(Interval::ALWAYS),
             kernels: HashMap::default(),
+            stream: None,
+            collectives: HashSet::default(),
+            analyst: Analyst::new(window),
+            is_finished: false,
             api: HashMap::default(),
             barriers: HashMap::default(),
             copies: HashMap::default(),
@@ -42,10 +89,26 @@ impl Aggregator {
         }
     }
 
+    /// Without definitions the sums are the same, but why a GPU idled is not known.
+    pub fn define(&mut self, definition: &Definition) {
+        self.analyst.define(definition);
+        if let Definition::Symbol { id, name, .. } = definition
+            && is_collective(name)
+        {
+            self.collectives.insert(*id);
+        }
+    }
+
+    /// No more events will come, so the next [`Aggregator::take`] holds nothing back.
+    pub fn finish(&mut self) {
+        self.is_finished = true;
+    }
+
     pub fn add(&mut self, event: &Event) {
         if let Event::Progress { track, until } = *event {
             let state = self.tracks.entry(track).or_default();
             state.complete_until = state.complete_until.max(until);
+            self.analyst.add(event);
         }
         let Some(time) = event.time() else { return };
         if time.end < time.start {
@@ -54,17 +117,9 @@ impl Aggregator {
         }
         let Some(inside) = time.clip(self.window) else { return };
         let (whole_ns, inside_ns) = (time.duration(), inside.duration());
+        self.analyst.add(event);
         match event {
-            Event::Kernel(kernel) => {
-                let (timing, shape) = self.kernels.entry((kernel.gpu, kernel.symbol)).or_default();
-                timing.record(whole_ns, inside_ns);
-                *shape = kernel.shape;
-                if let Some(range) = kernel.origin.and_then(|origin| origin.range) {
-                    self.add_to_range(range, RangeTally { gpu_ns: inside_ns, ..RangeTally::default() });
-                }
-                self.tallies.note_ends(kernel);
-                self.add_busy(Track::Kernels(kernel.gpu), inside);
-            }
+            Event::Kernel(kernel) => self.add_kernel(kernel, inside),
             Event::Barrier(barrier) => {
                 self.barriers.entry(barrier.gpu).or_default().record(whole_ns, inside_ns)
             }
@@ -73,7 +128,7 @@ impl Aggregator {
                     .entry(CopyKind { gpu, direction, bytes })
                     .or_default()
                     .record(whole_ns, inside_ns);
-                self.add_busy(Track::Copies, inside);
+                self.tracks.entry(Track::Copies).or_default().add(inside, false);
             }
             Event::Api(call) => self.api.entry(call.function).or_default().record(whole_ns, inside_ns),
             Event::Range(range) => {
@@ -92,18 +147,49 @@ impl Aggregator {
         self.tallies.ranges.entry(range).or_default().merge(&tally);
     }
 
-    fn add_busy(&mut self, track: Track, interval: Interval) {
-        extend_stretches(&mut self.tracks.entry(track).or_default().recent, interval);
+    #[inline]
+    fn add_kernel(&mut self, kernel: &Kernel, inside: Interval) {
+        let (whole_ns, sum) = (kernel.time.duration(), Sum { calls: 1, total_ns: inside.duration() });
+        let recorder = self.kernels.entry((kernel.gpu, kernel.symbol)).or_default();
+        recorder.timing.record(whole_ns, sum.total_ns);
+        recorder.last_shape = kernel.shape;
+        ShapeTally { shape: kernel.shape, sum, min_ns: whole_ns, max_ns: whole_ns }
+            .add_to(&mut recorder.shapes);
+        let Origin { range, stream, .. } = kernel.origin.unwrap_or_default();
+        if let Some(range) = range {
+            self.add_to_range(range, RangeTally { gpu_ns: sum.total_ns, ..RangeTally::default() });
+        }
+        let stream = (kernel.gpu, stream.map_or(Stream::Queue(kernel.queue), Stream::Handle));
+        match &mut self.stream {
+            Some((last, total)) if *last == stream => total.merge(&sum),
+            _ => self.switch_stream(Some((stream, sum))),
+        }
+        self.tallies.note_ends(kernel);
+        let is_collective = !self.collectives.is_empty() && self.collectives.contains(&kernel.symbol);
+        self.tracks.entry(Track::Kernels(kernel.gpu)).or_default().add(inside, is_collective);
+        self.analyst.add_kernel(kernel, inside);
+    }
+
+    fn switch_stream(&mut self, next: Option<((GpuIndex, Stream), Sum)>) {
+        if let Some((stream, sum)) = std::mem::replace(&mut self.stream, next) {
+            self.tallies.breakdown.add_to_stream(stream, &sum);
+        }
     }
 
     /// What was added since the last call.
     pub fn take(&mut self) -> (Update, Vec<BusyStretches>) {
         let mut update = Update { tallies: self.take_tallies(), occupancy: BTreeMap::new() };
-        let mut busy = Vec::new();
+        let (mut busy, breakdown) = (Vec::new(), &mut update.tallies.breakdown);
+        let complete_until = self.tracks.values().map(|state| state.complete_until).min().unwrap_or(0);
+        let is_over = self.is_finished || complete_until >= self.window.end;
+        self.analyst.take(is_over, breakdown);
         for (&track, state) in &mut self.tracks {
             let stretches = std::mem::take(&mut state.recent);
             stretches.iter().for_each(|&stretch| state.timeline.insert(stretch));
             state.timeline.settle(state.complete_until);
+            if let (Track::Kernels(gpu), Some(exposed_ns @ 1..)) = (track, state.take_exposed(is_over)) {
+                breakdown.exposed.insert(gpu, exposed_ns);
+            }
             if !stretches.is_empty() {
                 update.occupancy.insert(track, state.timeline.occupancy());
             }
@@ -118,10 +204,13 @@ impl Aggregator {
     }
 
     fn take_tallies(&mut self) -> Tallies {
+        self.switch_stream(None);
         let mut tallies = std::mem::take(&mut self.tallies);
         let kernels = self.kernels.drain();
         tallies.kernels = kernels
-            .map(|(key, (timing, last_shape))| (key, KernelTally { timing: timing.finish(), last_shape }))
+            .map(|(key, KernelRecorder { timing, last_shape, shapes })| {
+                (key, KernelTally { timing: timing.finish(), last_shape, shapes })
+            })
             .collect();
         tallies.api = self.api.drain().map(|(function, timing)| (function, timing.finish())).collect();
         tallies.barriers = self.barriers.drain().map(|(gpu, timing)| (gpu, timing.finish())).collect();

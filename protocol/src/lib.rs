@@ -6,14 +6,18 @@
 //! and never change a struct's fields.
 
 mod aggregator;
+mod breakdown;
 pub mod endpoint;
 mod event;
 #[allow(unsafe_code)]
 mod ffi;
+mod idle;
 mod interval;
 mod message;
 mod occupancy;
 pub mod process;
+mod retime;
+mod roles;
 pub mod settings;
 mod tally;
 mod timeline;
@@ -21,10 +25,13 @@ mod timing;
 pub mod wire;
 
 pub use aggregator::Aggregator;
+pub use breakdown::*;
 pub use event::*;
+pub use idle::WORST_GAPS;
 pub use interval::{Interval, extend_stretches, now_ns};
 pub use message::*;
 pub use occupancy::{GAP_EDGES_NS, Gaps, Occupancy};
+pub use roles::{Role, is_collective};
 pub use tally::*;
 pub use timeline::Timeline;
 pub use timing::Timing;

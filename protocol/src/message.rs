@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::process::ProcessKey;
-use crate::{Definition, Detail, Event, GpuIndex, Id, Interval, Merge, Occupancy, Tallies, Track, wire};
+use crate::{
+    Definition, Detail, Event, GpuIndex, Id, Interval, Merge, Occupancy, Supplement, Tallies, Track, wire,
+};
 
 /// From a probe to a viewer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,10 @@ pub enum Message {
     /// In a recording, after `Hello`: the process had done work before `since`, so a range that began earlier is
     /// not whole. Otherwise such a range only began before the GPU runtime did.
     JoinedLate,
+    /// For the next `Update`.
+    Supplement(Box<Supplement>),
+    /// For the next `Status`.
+    Now(Now),
 }
 
 /// From the flight recorder.
@@ -59,7 +65,7 @@ impl Past {
 }
 
 impl wire::Framed for Message {
-    const KINDS: u8 = 11;
+    const KINDS: u8 = 13;
     const MAX_BYTES: usize = 64 << 20;
 
     fn decode_quickly(payload: &[u8]) -> Option<Self> {
@@ -138,6 +144,25 @@ pub struct Status {
     pub running: Vec<Running>,
     /// All that still apply.
     pub notes: Vec<Note>,
+}
+
+/// What has begun and not ended, besides the kernels that are running.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Now {
+    /// The oldest kernel of each queue that is held up by a barrier, since it was enqueued.
+    pub waiting: Vec<Running>,
+    pub threads: Vec<OpenOnThread>,
+    /// Of kernels for which [`crate::is_collective`] holds, since the process began.
+    pub collectives_enqueued: u64,
+    pub collectives_completed: u64,
+}
+
+/// A thread's outermost call and innermost range, each with its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenOnThread {
+    pub thread: u32,
+    pub call: Option<(Id, u64)>,
+    pub range: Option<(Id, u64)>,
 }
 
 /// A kernel at the head of its queue.

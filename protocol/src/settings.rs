@@ -126,6 +126,11 @@ impl fmt::Display for Apis {
     }
 }
 
+/// The name, among a process's settings, of the size of its GPUs of one architecture.
+pub fn compute_units_of(architecture: Option<&str>) -> String {
+    architecture.map_or("compute units".into(), |chip| format!("compute units of {chip}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Direction, GpuIndex, Id, Kernel, Shape, Timing};
+use crate::{Breakdown, Direction, GpuIndex, Id, Kernel, Shape, ShapeTally, Timing};
 
 /// Copies are kept apart by size, as rpt shows them, until there are this many kinds.
 pub const MAX_COPY_KINDS: usize = 1024;
@@ -20,12 +20,18 @@ pub struct Tallies {
     /// The first kernel to start and the last to end.
     pub ends: Option<[Kernel; 2]>,
     pub lost: u64,
+    /// Travels in a [`crate::Supplement`].
+    #[serde(skip)]
+    pub breakdown: Breakdown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KernelTally {
     pub timing: Timing,
     pub last_shape: Shape,
+    /// Travels in a [`crate::Supplement`].
+    #[serde(skip)]
+    pub shapes: Vec<ShapeTally>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +75,7 @@ impl Merge for KernelTally {
     fn merge(&mut self, later: &Self) {
         self.timing.merge(&later.timing);
         self.last_shape = later.last_shape;
+        later.shapes.iter().for_each(|shape| shape.add_to(&mut self.shapes));
     }
 }
 
@@ -107,10 +114,11 @@ impl Merge for Tallies {
         later.copies.iter().for_each(|(&kind, tally)| self.add_copies(kind, tally));
         later.ends.iter().flatten().for_each(|kernel| self.note_ends(kernel));
         self.lost = self.lost.saturating_add(later.lost);
+        self.breakdown.merge(&later.breakdown);
     }
 }
 
-fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
+pub(crate) fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
     later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
 }
 

@@ -79,6 +79,11 @@ impl Timeline {
         total
     }
 
+    /// Up to the time of the last [`Timeline::settle`]; `None` if that time may lie inside the fold.
+    pub(crate) fn settled_busy_ns(&self) -> Option<u64> {
+        self.folded.span.is_none().then_some(self.settled.busy_ns)
+    }
+
     pub fn open_stretches(&self) -> usize {
         self.open.len() + self.unsorted.len()
     }

@@ -64,6 +64,11 @@ impl Timing {
         });
     }
 
+    /// How many calls took about how long, shortest first.
+    pub fn histogram(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.buckets.iter().map(|&(bucket, count)| (lowest_in(bucket).max(self.min_ns), count))
+    }
+
     /// The durations at these quantiles (0 to 1), within 1 %; `None` without calls.
     pub fn quantiles<const N: usize>(&self, quantiles: [f64; N]) -> Option<[u64; N]> {
         if self.buckets.is_empty() {

@@ -6,12 +6,10 @@ use regex::RegexSet;
 
 use crate::text::short_name;
 
+pub const COLLECTIVE: &str = "collective";
+
 /// The first that matches wins: fused kernels name several things, and the dearest comes first.
-const KINDS: [(&str, &str); 10] = [
-    (
-        "collective",
-        r"nccl|rccl|msccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|quickreduce",
-    ),
+const KINDS: [(&str, &str); 9] = [
     (
         "attention",
         r"attention|attn|fmha|flash|\bmha_|_mha\b|_mha_|\bmla_|_mla_|\bpa_(fwd|decode|bf16|a16)|^_fwd_(grouped_)?kernel|^bwd_kernel_d|sdpa",
@@ -41,6 +39,9 @@ const KINDS: [(&str, &str); 10] = [
 pub fn kind_of(kernel: &str) -> &'static str {
     static PATTERNS: LazyLock<Option<RegexSet>> =
         LazyLock::new(|| RegexSet::new(KINDS.map(|(_, pattern)| format!("(?i){pattern}"))).ok());
+    if rocmtop_protocol::is_collective(kernel) {
+        return COLLECTIVE;
+    }
     let name = short_name(kernel);
     PATTERNS
         .as_ref()

@@ -4,7 +4,9 @@
 //! sink for each format. A [`Session`] merges what any number of processes report, live or from files, and a
 //! [`report::Summary`] is what the screen and every report format are drawn from.
 
+pub mod abbreviate;
 pub mod bounds;
+pub mod chips;
 pub mod diff;
 pub mod export;
 pub mod import;
@@ -16,6 +18,7 @@ pub mod session;
 mod sink;
 mod staging;
 pub mod text;
+pub mod units;
 
 pub use playback::Playback;
 pub use session::Session;

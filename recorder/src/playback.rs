@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Read;
 
-use rocmtop_protocol::{Aggregator, Event, Interval, Message};
+use rocmtop_protocol::{Aggregator, Definition, Event, Interval, Message};
 
 use crate::native::{Error, Reader};
 
@@ -18,9 +18,26 @@ impl Aggregators {
         Self { window, by_process: BTreeMap::new() }
     }
 
+    fn of(&mut self, process: u32) -> &mut Aggregator {
+        self.by_process.entry(process).or_insert_with(|| Aggregator::new(self.window))
+    }
+
+    pub fn define(&mut self, process: u32, definitions: &[Definition]) {
+        let aggregator = self.of(process);
+        definitions.iter().for_each(|definition| aggregator.define(definition));
+    }
+
     pub fn add(&mut self, process: u32, events: &[Event]) {
-        let aggregator = self.by_process.entry(process).or_insert_with(|| Aggregator::new(self.window));
+        let aggregator = self.of(process);
         events.iter().for_each(|event| aggregator.add(event));
+    }
+
+    /// The process has no more events.
+    pub fn last_round(&mut self, process: u32) -> impl Iterator<Item = Message> + use<> {
+        self.by_process.entry(process).and_modify(Aggregator::finish);
+        let round = self.round(process);
+        self.by_process.remove(&process);
+        round
     }
 
     /// What a probe would send before its next `Status`.
@@ -51,22 +68,33 @@ impl<R: Read> Playback<R> {
         self.outcome.as_ref()?.as_ref().err()
     }
 
-    fn report(&mut self, process: u32) {
-        self.ready.extend(self.aggregators.round(process).map(|message| (process, Some(message))));
+    fn report(&mut self, process: u32, round: impl Iterator<Item = Message>) {
+        self.ready.extend(round.map(|message| (process, Some(message))));
+    }
+
+    fn end(&mut self, process: u32) {
+        let round = self.aggregators.last_round(process);
+        self.report(process, round);
     }
 
     fn read_one(&mut self) {
         match self.reader.next_message() {
             Ok(Some((process, Some(Message::Events(events))))) => self.aggregators.add(process, &events),
             Ok(Some((process, message))) => {
-                if matches!(message, Some(Message::Status(_)) | None) {
-                    self.report(process);
+                match &message {
+                    Some(Message::Definitions(definitions)) => self.aggregators.define(process, definitions),
+                    Some(Message::Status(_)) => {
+                        let round = self.aggregators.round(process);
+                        self.report(process, round);
+                    }
+                    None => self.end(process),
+                    Some(_) => {}
                 }
                 self.ready.push_back((process, message));
             }
             end => {
                 self.outcome = Some(end.map(drop));
-                self.aggregators.processes().into_iter().for_each(|process| self.report(process));
+                self.aggregators.processes().into_iter().for_each(|process| self.end(process));
             }
         }
     }

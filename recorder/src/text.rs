@@ -25,6 +25,11 @@ pub fn short_name(name: &str) -> String {
     name[..parameters.map(|(at, _)| at).filter(|&at| at > 0).unwrap_or(name.len())].into()
 }
 
+/// For a sentence. Safe to show.
+pub fn brief_name(name: &str) -> String {
+    crate::abbreviate::alone(name, 48)
+}
+
 /// Spells out control characters, so that a terminal shows them and does not obey them.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe =

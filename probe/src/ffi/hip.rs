@@ -200,10 +200,9 @@ fn function(operation: u32) -> Option<Id> {
 
 unsafe extern "C" fn on_operation(domain: u32, id: u32, data: *mut c_void) -> c_int {
     // A call that is open already came through the wrapped table.
-    if domain != API_DOMAIN || function(id).is_none() || thread::is_in_call() {
-        return DECLINE;
-    }
-    let (data, call) = (data.cast::<CallData>(), thread::enter_call(None));
+    let timed = (domain == API_DOMAIN).then(|| function(id)).flatten().filter(|_| !thread::is_in_call());
+    let Some(function) = timed else { return DECLINE };
+    let (data, call) = (data.cast::<CallData>(), thread::enter_call(function, None));
     // SAFETY: there are operations only for versions on which this is the data's layout.
     unsafe {
         (&raw mut (*data).correlation).write(call.correlation);

@@ -188,6 +188,7 @@ constants! {
     HSA_AGENT_INFO_NAME = 0;
     HSA_AGENT_INFO_DEVICE = 17;
     HSA_DEVICE_TYPE_GPU = 1;
+    HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT = 0xa002;
     HSA_AMD_AGENT_INFO_BDFID = 0xa006;
     HSA_AMD_AGENT_INFO_PRODUCT_NAME = 0xa009;
     HSA_AMD_AGENT_INFO_DOMAIN = 0xa00f;
@@ -209,6 +210,7 @@ pub struct GpuFacts {
     pub pci: Option<(u32, u32)>,
     pub product: Option<String>,
     pub architecture: Option<String>,
+    pub compute_units: Option<u32>,
 }
 
 pub struct KernelFacts {
@@ -289,6 +291,7 @@ impl Hsa {
             pci: number(agent, HSA_AMD_AGENT_INFO_DOMAIN).zip(number(agent, HSA_AMD_AGENT_INFO_BDFID)),
             product: text(agent, HSA_AMD_AGENT_INFO_PRODUCT_NAME),
             architecture: text(agent, HSA_AGENT_INFO_NAME),
+            compute_units: number(agent, HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT),
         })
         .collect()
     }

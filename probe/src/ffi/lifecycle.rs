@@ -112,6 +112,7 @@ extern "C" fn after_fork_in_child() {
 extern "C" fn on_load() {
     // This copy of the standard library is ours alone, so a Rust program's own hook is untouched.
     std::panic::set_hook(Box::new(crate::loss::note_panic));
+    super::quick_exit::find_the_next();
     // SAFETY: the handlers are in a library that is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
 }

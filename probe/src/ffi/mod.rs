@@ -11,6 +11,7 @@ mod hsa_table;
 mod layout_tests;
 mod libraries;
 mod lifecycle;
+mod quick_exit;
 mod register;
 mod roctx;
 pub mod system;

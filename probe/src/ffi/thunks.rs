@@ -64,7 +64,7 @@ unsafe extern "C-unwind" fn timed(
     let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
     let registers = [a, b, c, d, e, f];
     let stream = registers.get(stream_word).or_else(|| stack.0.get(stream_word - registers.len())).copied();
-    let call = thread::enter_call(stream);
+    let call = thread::enter_call(id as u32, stream);
     // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
     let returned = unsafe {
         let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use rocmtop_protocol::{Definition, Gpu};
+use rocmtop_protocol::{Definition, Gpu, settings};
 
 use crate::ffi::hsa::{Agent, GpuFacts, Hsa};
 use crate::{lock, registry};
@@ -55,10 +55,12 @@ impl Devices {
             bytes_held: AtomicU64::new(0),
             used: AtomicBool::new(false),
         };
-        Self {
-            devices: hsa.gpus().into_iter().enumerate().map(describe).collect(),
-            allocations: Mutex::default(),
+        let gpus = hsa.gpus();
+        for GpuFacts { architecture, compute_units, .. } in &gpus {
+            let name = settings::compute_units_of(architecture.as_deref());
+            registry::lock().hardware.extend(compute_units.map(|units| (name, units.to_string())));
         }
+        Self { devices: gpus.into_iter().enumerate().map(describe).collect(), allocations: Mutex::default() }
     }
 
     pub fn all(&self) -> &[Device] {

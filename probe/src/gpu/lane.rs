@@ -20,7 +20,7 @@ pub struct Unfinished {
 
 #[derive(Default)]
 pub struct Lane {
-    cursor: Cursor,
+    pub cursor: Cursor,
     /// Work that may be running: nothing before it in the queue holds it back.
     pub unfinished: Vec<Unfinished>,
     /// Nothing past the cursor started before this.

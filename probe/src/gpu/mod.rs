@@ -3,6 +3,7 @@
 //! Work is timed by its completion signal. A packet that has none gets one of ours; otherwise we borrow the
 //! program's ([`loans`]). No packet is added, no header changes, and nothing waits for the probe's thread.
 
+mod backlog;
 pub mod devices;
 pub mod gate;
 mod lane;

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocmtop_protocol::{Barrier, Event, Interval, Kernel, Origin, Running, Track, Transfer};
+use rocmtop_protocol::{Barrier, Event, Interval, Kernel, Now, Origin, Running, Track, Transfer};
 
 use super::Backend;
+use super::backlog::{self, Census};
 use super::lane::Lane;
 use super::queue::QueueState;
 use super::record::{Record, Work};
@@ -27,6 +28,7 @@ pub struct Traffic {
 #[derive(Default)]
 struct QueueReader {
     lane: Lane,
+    collectives: Census,
     kernels_counted: u64,
     /// The last end, in ticks and translated. The runtime's translation shifts as it resynchronizes, which
     /// would put a gap between kernels whose timestamps are tied.
@@ -41,6 +43,7 @@ pub struct DeviceReader {
     /// By place in [`super::devices::Devices`].
     pub traffic: Vec<Traffic>,
     drained_at: u64,
+    collectives_completed: u64,
 }
 
 impl DeviceReader {
@@ -53,6 +56,7 @@ impl DeviceReader {
             symbols: SymbolReader::default(),
             traffic,
             drained_at: 0,
+            collectives_completed: 0,
         }
     }
 
@@ -103,6 +107,7 @@ impl DeviceReader {
             emit(match record.work {
                 Work::Kernel { object, epoch, shape } => {
                     let symbol = self.symbols.id(&backend.symbols, ids, object, epoch);
+                    self.collectives_completed += u64::from(ids.is_collective(symbol));
                     Event::Kernel(Kernel { symbol, gpu, queue, shape, sequence, time, origin })
                 }
                 _ => Event::Barrier(Barrier { gpu, queue, sequence, time, origin }),
@@ -169,6 +174,35 @@ impl DeviceReader {
             }
         }
         running
+    }
+
+    /// All but the threads.
+    pub fn now(&mut self, clock: &HostClock, ids: &mut SymbolIds) -> Now {
+        let (backend, completed) = (self.backend, self.collectives_completed);
+        let mut now =
+            Now { collectives_enqueued: completed, collectives_completed: completed, ..Now::default() };
+        for (place, QueueReader { lane, collectives, .. }) in self.queues.iter_mut().enumerate() {
+            let Some((state, _)) = backend.queues.at(place) else { continue };
+            let mut symbol_of = |record: &Record| {
+                let Work::Kernel { object, epoch, .. } = record.work else { return None };
+                let symbol = self.symbols.id(&backend.symbols, ids, object, epoch);
+                Some((symbol, ids.is_collective(symbol)))
+            };
+            if lane.unfinished.iter().all(|work| work.record.work == Work::Barrier)
+                && let Some(record) = backlog::first_kernel(backend, &state.ring, &lane.cursor)
+                && let Some((symbol, _)) = symbol_of(&record)
+            {
+                let gpu = backend.devices.all()[state.device.load(Relaxed)].gpu.index;
+                let since = record.origin.map_or(self.drained_at, |origin| clock.to_ns(origin.enqueued));
+                now.waiting.push(Running { gpu, symbol, since });
+            }
+            let mut counts =
+                |record: &Record| symbol_of(record).is_some_and(|(_, is_collective)| is_collective);
+            let at_head = lane.unfinished.iter().filter(|work| counts(&work.record)).count();
+            now.collectives_enqueued +=
+                (at_head + collectives.count(backend, &state.ring, &lane.cursor, counts)) as u64;
+        }
+        now
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use rocmtop_protocol::{Definition, Id, Registers};
+use rocmtop_protocol::{Definition, Id, Registers, is_collective};
 
 use crate::{lock, registry};
 
@@ -47,17 +47,27 @@ impl Symbols {
     }
 }
 
-/// Ids last as long as the process, and only kernels that run get one.
+/// Ids last as long as the process, and only kernels that are launched get one.
 #[derive(Default)]
-pub struct SymbolIds(HashMap<(String, Option<Registers>), Id>);
+pub struct SymbolIds {
+    ids: HashMap<(String, Option<Registers>), Id>,
+    /// By id.
+    collectives: Vec<bool>,
+}
 
 impl SymbolIds {
     fn get(&mut self, name: String, registers: Option<Registers>) -> Id {
-        let id = self.0.len() as Id;
-        *self.0.entry((name, registers)).or_insert_with_key(|(name, _)| {
+        let id = self.ids.len() as Id;
+        *self.ids.entry((name, registers)).or_insert_with_key(|(name, _)| {
+            self.collectives.push(is_collective(name));
             registry::lock().definitions.push(Definition::Symbol { id, name: name.clone(), registers });
             id
         })
+    }
+
+    #[inline]
+    pub fn is_collective(&self, id: Id) -> bool {
+        self.collectives.get(id as usize) == Some(&true)
     }
 }
 

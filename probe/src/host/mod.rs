@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod functions;
+mod open;
 pub mod ranges;
 pub mod reader;
 pub mod thread;

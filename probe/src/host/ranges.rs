@@ -93,6 +93,10 @@ impl ThreadRanges {
         id
     }
 
+    fn publish(&self) {
+        thread::set_range(self.stack.last().map(|open| (open.range, open.start)));
+    }
+
     fn innermost(&self) -> Option<Id> {
         self.stack.last().map(|open| open.range)
     }
@@ -112,7 +116,7 @@ pub fn push(name: &[u8]) {
         }
         let range = ranges.id(ranges.innermost(), name);
         ranges.stack.push(Open::now(range));
-        thread::set_range(Some(range));
+        ranges.publish();
     });
 }
 
@@ -122,7 +126,7 @@ pub fn pop() {
             ranges.too_deep -= 1;
         } else if let Some(open) = ranges.stack.pop() {
             open.close(Kind::Range);
-            thread::set_range(ranges.innermost());
+            ranges.publish();
         }
     });
 }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rocmtop_protocol::{ApiCall, Detail, Event, Id, Interval, Range};
+use rocmtop_protocol::{ApiCall, Detail, Event, Id, Interval, OpenOnThread, Range};
 
 use super::arguments;
-use super::thread::{HostRecord, Kind, POOL};
+use super::thread::{Desk, HostRecord, Kind, POOL};
 use crate::clock::{self, HostClock};
 use crate::registry;
-use crate::ring::{Cursor, Ring};
+use crate::ring::Cursor;
 
 /// Records that ended before this stamp were inherited, and are the parent's to report.
 static FORKED_AT: AtomicU64 = AtomicU64::new(0);
@@ -44,17 +44,26 @@ impl Words {
 
 #[derive(Default)]
 pub struct HostReader {
-    rings: Vec<(&'static Ring, Cursor, Words)>,
+    desks: Vec<(&'static Desk, Cursor, Words)>,
 }
 
 impl HostReader {
+    /// Those that have been in a call the longest come first.
+    pub fn open(&self, clock: &HostClock) -> Vec<OpenOnThread> {
+        const MAX_THREADS: usize = 64;
+        let mut open: Vec<_> = self.desks.iter().filter_map(|(desk, ..)| desk.open.get(clock)).collect();
+        open.sort_by_key(|thread| thread.call.map_or(u64::MAX, |(_, since)| since));
+        open.truncate(MAX_THREADS);
+        open
+    }
+
     pub fn drain(&mut self, clock: &HostClock, emit: &mut impl FnMut(Event, Option<Detail>)) {
-        let known = self.rings.len();
-        self.rings.extend(
-            registry::lock().rings[known..].iter().map(|&ring| (ring, Cursor::default(), Words::default())),
+        let known = self.desks.len();
+        self.desks.extend(
+            registry::lock().desks[known..].iter().map(|&desk| (desk, Cursor::default(), Words::default())),
         );
         let forked_at = FORKED_AT.load(Relaxed);
-        for (ring, cursor, words) in &mut self.rings {
+        for (Desk { ring, .. }, cursor, words) in &mut self.desks {
             cursor.refresh(ring);
             while let Some((slot_id, slot)) = cursor.peek(ring, &POOL) {
                 let record @ HostRecord { kind, id, thread, correlation, start, end } = slot.load();

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rocmtop_protocol::{Id, Origin};
 
+use super::open::Open;
+use crate::ffi::system::SavedErrno;
 use crate::loss::Loss;
 use crate::ring::{Pool, Ring};
 use crate::{clock, registry};
@@ -53,10 +55,17 @@ impl HostSlot {
     }
 }
 
+/// What a thread shares with the probe's thread.
+#[derive(Default)]
+pub struct Desk {
+    pub ring: Ring,
+    pub(super) open: Open,
+}
+
 /// Has no destructor, so it still works in the program's static destructors.
 struct Thread {
     id: Cell<u32>,
-    ring: Cell<Option<&'static Ring>>,
+    desk: Cell<Option<&'static Desk>>,
     /// That of the outermost open call, or 0.
     correlation: Cell<u64>,
     stream: Cell<Option<u64>>,
@@ -64,12 +73,13 @@ struct Thread {
     last_correlation: Cell<u64>,
 }
 
-/// Hands the ring on to a later thread.
-struct RingLease;
+/// Hands the desk on to a later thread.
+struct DeskLease;
 
-impl Drop for RingLease {
+impl Drop for DeskLease {
     fn drop(&mut self) {
-        registry::lock().idle_rings.extend(THREAD.with(|thread| thread.ring.take()));
+        let desk = THREAD.with(|thread| thread.desk.take()).inspect(|desk| desk.open.clear());
+        registry::lock().free_desks.extend(desk);
     }
 }
 
@@ -77,14 +87,14 @@ thread_local! {
     static THREAD: Thread = const {
         Thread {
             id: Cell::new(0),
-            ring: Cell::new(None),
+            desk: Cell::new(None),
             correlation: Cell::new(0),
             stream: Cell::new(None),
             range: Cell::new(None),
             last_correlation: Cell::new(0),
         }
     };
-    static LEASE: RingLease = const { RingLease };
+    static LEASE: DeskLease = const { DeskLease };
 }
 
 impl Thread {
@@ -109,24 +119,31 @@ impl Thread {
 
     #[inline]
     fn push(&self, record: HostRecord) {
-        let ring = self.ring.get().unwrap_or_else(|| self.lease_ring());
+        let ring = &self.desk().ring;
         let is_lost = ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none();
         if is_lost && !matches!(record.kind, Kind::Words) {
             Loss::HostBacklog.count();
         }
     }
 
+    #[inline]
+    fn desk(&self) -> &'static Desk {
+        self.desk.get().unwrap_or_else(|| self.lease_desk())
+    }
+
     #[cold]
-    fn lease_ring(&self) -> &'static Ring {
+    fn lease_desk(&self) -> &'static Desk {
+        let _errno = SavedErrno::new();
         _ = LEASE.try_with(|_| ());
         let mut registry = registry::lock();
-        let ring = registry.idle_rings.pop().unwrap_or_else(|| {
-            let ring = Box::leak(Box::default());
-            registry.rings.push(ring);
-            ring
+        let desk = registry.free_desks.pop().unwrap_or_else(|| {
+            let desk = Box::leak(Box::default());
+            registry.desks.push(desk);
+            desk
         });
-        self.ring.set(Some(ring));
-        ring
+        desk.open.thread.store(self.id(), Relaxed);
+        self.desk.set(Some(desk));
+        desk
     }
 }
 
@@ -138,14 +155,16 @@ pub struct OpenCall {
 }
 
 #[inline]
-pub fn enter_call(stream: Option<u64>) -> OpenCall {
+pub fn enter_call(function: Id, stream: Option<u64>) -> OpenCall {
     THREAD.with(|thread| {
-        let correlation = thread.next_correlation();
+        let (desk, correlation) = (thread.desk(), thread.next_correlation());
+        let start = clock::stamp();
         if thread.correlation.get() == 0 {
             thread.correlation.set(correlation);
             thread.stream.set(stream);
+            desk.open.call.set(function, start);
         }
-        OpenCall { correlation, start: clock::stamp() }
+        OpenCall { correlation, start }
     })
 }
 
@@ -176,6 +195,7 @@ fn end_call(function: Id, OpenCall { correlation, start }: OpenCall, end: u64) {
         if thread.correlation.get() == correlation {
             thread.correlation.set(0);
             thread.stream.set(None);
+            thread.desk().open.call.clear();
         }
         thread.push(HostRecord {
             kind: Kind::Call,
@@ -204,15 +224,27 @@ pub fn id() -> u32 {
     THREAD.with(Thread::id)
 }
 
-pub fn set_range(range: Option<Id>) {
-    THREAD.with(|thread| thread.range.set(range));
+/// The innermost, with its start.
+pub fn set_range(range: Option<(Id, u64)>) {
+    THREAD.with(|thread| {
+        thread.range.set(range.map(|(id, _)| id));
+        let shared = &thread.desk().open.range;
+        shared.clear();
+        range.inspect(|&(id, start)| shared.set(id, start));
+    });
 }
 
 pub fn push(record: HostRecord) {
     THREAD.with(|thread| thread.push(record));
 }
 
-/// In a forked child, the one remaining thread has a new id.
+/// In a forked child, the one remaining thread has a new id, and the others are inside nothing.
 pub fn forget_id() {
-    THREAD.with(|thread| thread.id.set(0));
+    THREAD.with(|thread| {
+        thread.id.set(0);
+        registry::lock().desks.iter().for_each(|desk| {
+            let is_own = thread.desk.get().is_some_and(|own| std::ptr::eq(own, *desk));
+            if is_own { desk.open.thread.store(thread.id(), Relaxed) } else { desk.open.clear() }
+        });
+    });
 }

@@ -40,6 +40,7 @@ impl History {
 pub struct Round {
     pub update: Update,
     pub busy: Vec<BusyStretches>,
+    pub now: Now,
     pub status: Status,
 }
 
@@ -140,10 +141,17 @@ impl Client {
             return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
         };
         self.windowed = Some(Aggregator::new(Some(window)));
+        self.define(&history.definitions);
         if history.last_event > window.start {
             let text =
                 "the probe learned of the time window after it had begun, so its start is missing".into();
             self.own_notes.push(Note { text, incomplete: true });
+        }
+    }
+
+    pub fn define(&mut self, definitions: &[Definition]) {
+        if let Some(aggregator) = &mut self.windowed {
+            definitions.iter().for_each(|definition| aggregator.define(definition));
         }
     }
 
@@ -204,6 +212,7 @@ impl Client {
     /// The last round is queued even for a viewer that is behind.
     pub fn publish(&mut self, round: &Round, history: &History, is_last: bool) {
         let Some(subscription) = self.subscription else { return };
+        self.windowed.iter_mut().filter(|_| is_last).for_each(Aggregator::finish);
         let own = self.windowed.as_mut().map(Aggregator::take);
         let (update, busy) =
             own.as_ref().map_or((&round.update, &round.busy), |(update, busy)| (update, busy));
@@ -218,8 +227,10 @@ impl Client {
         let mut busy = busy.clone();
         busy.iter_mut().for_each(|busy| busy.missed = self.missed_tracks.remove(&busy.track));
         self.queue(&Message::Busy(busy));
-        let owed = std::mem::take(&mut self.owed);
+        let mut owed = std::mem::take(&mut self.owed);
+        self.queue(&Message::Supplement(Box::new(Supplement::take_from(&mut owed.tallies))));
         self.queue(&Message::Update(Box::new(owed)));
+        self.queue(&Message::Now(round.now.clone()));
         let mut status = round.status.clone();
         status.notes.extend_from_slice(&self.own_notes);
         self.queue(&Message::Status(status));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rocmtop_protocol::{Detail, Event, Note, Running, Status, now_ns};
+use rocmtop_protocol::{Detail, Event, Note, Now, Running, Status, now_ns};
 
 use super::counters::{self, Sampler};
 use super::server::Server;
@@ -69,8 +69,8 @@ pub struct Collector {
     last_pass: u64,
     next_round: u64,
     losses_reported: u64,
-    /// The kernels that were running when the runtime ended.
-    cut_short: Vec<Running>,
+    /// What was in flight when the runtime ended.
+    cut_short: (Vec<Running>, Now),
     pub exiting: bool,
 }
 
@@ -89,13 +89,13 @@ impl Collector {
             last_pass: since,
             next_round: since,
             losses_reported: 0,
-            cut_short: Vec::new(),
+            cut_short: Default::default(),
             exiting: false,
         }
     }
 
     pub fn attach(&mut self, backend: Option<&'static Backend>) {
-        self.cut_short.clear();
+        self.cut_short = Default::default();
         self.device = backend.map(|backend| {
             let reader = DeviceReader::new(backend);
             let sampler = Sampler::new(&reader, now_ns());
@@ -107,7 +107,8 @@ impl Collector {
     pub fn detach(&mut self) -> bool {
         self.run(Round::Now);
         let Some((mut reader, _)) = self.device.take() else { return true };
-        self.cut_short = reader.running(&self.clock, &mut self.symbol_ids);
+        let ids = &mut self.symbol_ids;
+        self.cut_short = (reader.running(&self.clock, ids), reader.now(&self.clock, ids));
         let unfinished: u64 =
             reader.traffic.iter().map(|gpu| gpu.kernels_submitted - gpu.kernels_retired).sum();
         if unfinished > 0 {
@@ -116,12 +117,11 @@ impl Collector {
         reader.is_idle()
     }
 
-    pub fn finish(mut self) {
+    /// Returns the server, which has the last figures still to send.
+    pub fn finish(mut self) -> Option<Server> {
         self.detach();
         self.run(Round::Last);
-        if let Some(server) = self.server {
-            server.close();
-        }
+        self.server
     }
 
     /// Returns how soon to come back, and the time until the next round.
@@ -150,7 +150,7 @@ impl Collector {
         let events = sink.count;
 
         if round != Round::WhenDue || now >= self.next_round {
-            let mut running = self.cut_short.clone();
+            let (mut running, mut open) = self.cut_short.clone();
             if let Some((reader, sampler)) = &mut self.device {
                 // A round out of turn is too short to give a rate.
                 if round == Round::WhenDue {
@@ -158,13 +158,15 @@ impl Collector {
                 }
                 reader.report_progress(&mut |event| sink.push(event));
                 running = reader.running(&self.clock, &mut self.symbol_ids);
+                open = reader.now(&self.clock, &mut self.symbol_ids);
             }
+            open.threads = self.host.open(&self.clock);
             let (lost, status) = losses_and_status(now, running);
             if let count @ 1.. = lost - std::mem::replace(&mut self.losses_reported, lost) {
                 sink.push(Event::Lost { at: now, count });
             }
             sink.flush();
-            sink.server.publish(status, round == Round::Last);
+            sink.server.publish(status, open, round == Round::Last);
             self.next_round = now + ROUND.as_nanos() as u64;
         }
 

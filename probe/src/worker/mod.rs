@@ -12,7 +12,7 @@ mod server;
 mod socket;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread::Thread;
 use std::time::Duration;
@@ -28,11 +28,20 @@ static THREAD: OnceLock<Thread> = OnceLock::new();
 static CHUNKS_UNTIL_WAKING: AtomicU32 = AtomicU32::new(0);
 static FINISHED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
+/// The process that has the thread. A child of `vfork` shares this memory, and not the thread.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static HANDOVER: AtomicU8 = AtomicU8::new(0);
+
+// How far the thread has come with a finish that it was asked for.
+const ASKED: u8 = 1;
+const COLLECTED: u8 = 2;
+const SENT: u8 = 3;
 
 /// `None` if the runtime cannot be hooked. The thread runs all the same, to tell viewers why.
 pub fn start(backend: Option<&'static Backend>) {
     lock(&COLLECTOR).get_or_insert_with(Collector::new).attach(backend);
     if THREAD.get().is_none() {
+        OWNER.store(std::process::id(), SeqCst);
         match system::with_signals_blocked(|| std::thread::Builder::new().name("rocmtop".into()).spawn(run)) {
             Ok(thread) => _ = THREAD.set(thread.thread().clone()),
             Err(_) => backend.into_iter().for_each(Backend::stop_timing),
@@ -42,6 +51,10 @@ pub fn start(backend: Option<&'static Backend>) {
 
 fn run() {
     while !has_finished() {
+        if HANDOVER.load(SeqCst) == ASKED {
+            _ = catch_unwind(finish);
+            return HANDOVER.store(SENT, SeqCst);
+        }
         let pass = || {
             // Outside the lock: this may wait for the dynamic loader, and so for a thread that waits for us.
             ffi::watch_libraries();
@@ -101,7 +114,29 @@ pub fn stop_making_signals() {
 pub fn finish() {
     FINISHED.store(true, SeqCst);
     if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {
-        collector.finish();
+        let server = collector.finish();
+        HANDOVER.store(COLLECTED, SeqCst);
+        server.into_iter().for_each(server::Server::close);
+    }
+}
+
+/// As [`finish`], for a caller that may hold any lock, the allocator's included. If that stops the probe's thread,
+/// the caller goes on after half a second.
+pub fn finish_on_own_thread() {
+    let Some(thread) = THREAD.get().filter(|_| OWNER.load(SeqCst) == std::process::id() && !has_finished())
+    else {
+        return;
+    };
+    _ = HANDOVER.compare_exchange(0, ASKED, SeqCst, SeqCst);
+    thread.unpark();
+    for (stage, patience_ms) in [(COLLECTED, 500), (SENT, 5000)] {
+        let has_come = |_| {
+            std::thread::sleep(Duration::from_millis(1));
+            HANDOVER.load(SeqCst) >= stage
+        };
+        if !(0..patience_ms).any(has_come) {
+            return;
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rocmtop_protocol::process::{self, ProcessKey};
-use rocmtop_protocol::{Aggregator, Detail, Event, Hello, Merge, Status, endpoint, settings};
+use rocmtop_protocol::{Aggregator, Detail, Event, Hello, Merge, Now, Status, endpoint, settings};
 
 use super::client::{Client, History, Round};
 use super::socket::Socket;
@@ -90,11 +90,18 @@ impl Server {
         self.clients.retain(Client::is_connected);
     }
 
+    fn take_definitions(&mut self) {
+        let new = std::mem::take(&mut registry::lock().definitions);
+        new.iter().for_each(|definition| self.aggregator.define(definition));
+        self.clients.iter_mut().for_each(|client| client.define(&new));
+        self.history.definitions.extend(new);
+    }
+
     pub fn add_events(&mut self, events: &[Event], details: &[(u64, Detail)]) {
         if events.is_empty() {
             return;
         }
-        self.history.definitions.append(&mut registry::lock().definitions);
+        self.take_definitions();
         let mut until = 0;
         for event in events {
             self.aggregator.add(event);
@@ -105,12 +112,15 @@ impl Server {
         self.clients.iter_mut().for_each(|client| client.add_events(events, details, &self.history));
     }
 
-    pub fn publish(&mut self, status: Status, is_last: bool) {
-        self.history.definitions.append(&mut registry::lock().definitions);
+    pub fn publish(&mut self, status: Status, now: Now, is_last: bool) {
+        if is_last {
+            self.aggregator.finish();
+        }
+        self.take_definitions();
         let (update, busy) = self.aggregator.take();
         self.history.totals.merge(&update);
         self.history.flight.end_round(status.at);
-        let round = Round { update, busy, status };
+        let round = Round { update, busy, now, status };
         self.clients.iter_mut().for_each(|client| client.publish(&round, &self.history, is_last));
     }
 

@@ -109,6 +109,9 @@ fn a_kind_from_a_later_release_is_skipped() {
     wire::encode(&Message::Goodbye, &mut bytes).unwrap();
     assert_eq!(bytes.last(), Some(&6), "a released kind keeps its number");
     wire::encode(&Message::JoinedLate, &mut bytes).unwrap();
-    assert!(bytes.ends_with(&[Message::KINDS - 1]), "JoinedLate is the last kind");
-    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye, Message::JoinedLate]);
+    assert_eq!(bytes.last(), Some(&10));
+    let (start, last) = (bytes.len(), Message::Now(Now::default()));
+    wire::encode(&last, &mut bytes).unwrap();
+    assert_eq!(bytes[start + 4], Message::KINDS - 1, "Now is the last kind");
+    assert_eq!(decode_all(&bytes, 3).unwrap(), [Message::Goodbye, Message::JoinedLate, last]);
 }

@@ -251,6 +251,7 @@ impl Sink for Selector<'_> {
                 process.details = details.iter().cloned().collect();
                 None
             }
+            Message::Now(_) => None,
             Message::JoinedLate => {
                 process.joined_late = true;
                 None

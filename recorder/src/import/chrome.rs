@@ -146,6 +146,11 @@ pub fn describe(about: &Value, reading: &mut Reading<'_>) {
         devices.first().filter(|first| devices.iter().all(|device| device["name"] == first["name"]))
     {
         let name = first["name"].as_str().map(Into::into);
+        process.settings.extend(
+            first["numSms"]
+                .as_u64()
+                .map(|units| (rocmtop_protocol::settings::compute_units_of(None), units.to_string())),
+        );
         let gpus: Vec<_> = process
             .gpus_used
             .iter()

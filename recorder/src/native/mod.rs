@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 pub use read::{Error, Reader};
 use rocmtop_protocol::wire::Framed;
-use rocmtop_protocol::{Interval, Message, Note};
+use rocmtop_protocol::{Interval, Message, Note, Now};
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
 
@@ -51,10 +51,15 @@ enum Entry<'a> {
     End,
     /// About the trace as a whole.
     Note(Note),
+    /// Not a `Message` entry, so that older readers skip it.
+    Now {
+        process: u32,
+        now: Now,
+    },
 }
 
 impl Framed for Entry<'_> {
-    const KINDS: u8 = 5;
+    const KINDS: u8 = 6;
     const MAX_BYTES: usize = Message::MAX_BYTES + 16;
 
     fn decode_quickly(payload: &[u8]) -> Option<Self> {

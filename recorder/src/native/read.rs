@@ -59,6 +59,7 @@ impl<R: Read> Reader<R> {
                     return Ok(Some((process, Some(message.into_owned()))));
                 }
                 Entry::Closed { process } => return Ok(Some((process, None))),
+                Entry::Now { process, now } => return Ok(Some((process, Some(Message::Now(now))))),
                 Entry::End => return Ok(None),
                 Entry::Note(note) => self.notes.push(note),
                 Entry::Header(_) => return Err(Error::Damaged(self.input.block_start)),

@@ -31,7 +31,8 @@ impl<W: Write> Writer<W> {
     /// Aggregates are left out: a reader makes them again from the events.
     pub fn message(&mut self, process: u32, message: &Message) -> io::Result<()> {
         match message {
-            Message::Busy(_) | Message::Update(_) | Message::Past(_) => Ok(()),
+            Message::Busy(_) | Message::Update(_) | Message::Supplement(_) | Message::Past(_) => Ok(()),
+            Message::Now(now) => self.add(&Entry::Now { process, now: now.clone() }),
             _ => self.add(&Entry::Message { process, message: Cow::Borrowed(message) }),
         }
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use rocmtop_protocol::*;
 
+use super::now::{self, Standstill};
 use super::summary::*;
-use super::{StepsReport, warnings};
+use super::{Analysis, ProcessIdle, StepsReport, idle, shape_rows, warnings};
 use crate::session::{Names, Process, Session};
 
 /// The part of a run that a summary covers.
@@ -43,7 +44,43 @@ impl Summary {
         }
         summary.counters =
             session.processes.iter().flat_map(|process| counter_rows(&session.names, process)).collect();
+        summary.add_shapes(&session.names, &scope.tallies);
+        summary.add_idle_of_processes(session);
+        Analysis {
+            findings: summary.findings,
+            worst_gaps: summary.worst_gaps,
+            kinds: summary.kinds,
+            streams: summary.streams,
+            communication: summary.communication,
+            ..
+        } = Analysis::of(session);
         summary
+    }
+
+    fn add_shapes(&mut self, names: &Names, tallies: &Tallies) {
+        for row in &mut self.kernels {
+            let Some(kernel) = names.kernels.find(&row.name) else { continue };
+            let gpus = 0..names.gpus.len() as GpuIndex;
+            row.shapes = shape_rows(
+                names,
+                kernel,
+                gpus.filter_map(|gpu| Some((gpu, tallies.kernels.get(&(gpu, kernel))?))),
+            );
+        }
+    }
+
+    /// A shared GPU gets the sum over its processes.
+    fn add_idle_of_processes(&mut self, session: &Session) {
+        let mut by_gpu = BTreeMap::<GpuIndex, Vec<IdleCause>>::new();
+        for (row, process) in self.processes.iter_mut().zip(&session.processes) {
+            for (gpu, cause) in idle::of_process(session, process) {
+                by_gpu.entry(gpu).or_default().push(cause.clone());
+                row.idle_causes.push(ProcessIdle { gpu: index_of(&session.names, gpu), cause });
+            }
+        }
+        for row in self.gpus.iter_mut().filter(|row| row.users > 1) {
+            row.idle_causes = Some(idle::summed(by_gpu.remove(&row.id).into_iter().flatten()));
+        }
     }
 
     pub fn add_steps(&mut self, steps: StepsReport) {
@@ -51,12 +88,13 @@ impl Summary {
         self.steps = Some(steps);
     }
 
-    /// Leaves out what only reports show: kernels by GPU and by process, copies by size, and counters.
+    /// Leaves out what only reports show: kernels by GPU, process and shape, copies by size, counters, and the
+    /// [`Analysis`].
     pub fn for_screen(session: &Session, scope: &Scope) -> Self {
         let (names, tallies) = (&session.names, &scope.tallies);
-        let notes = warnings::collect(session, scope);
+        let (notes, standstill) = (warnings::collect(session, scope), Standstill::of(session));
         let mut gpus: Vec<_> =
-            (0..).zip(&names.gpus).map(|(id, (host, gpu))| gpu_row(scope, id, host, gpu)).collect();
+            (0..).zip(&names.gpus).map(|(id, (host, gpu))| gpu_row(session, scope, id, host, gpu)).collect();
         gpus.sort_by(|a, b| (&a.host, a.index).cmp(&(&b.host, b.index)));
         let api = tallies.api.iter().map(|(&function, timing)| {
             let (domain, name) = names.functions.get(function).clone();
@@ -87,7 +125,11 @@ impl Summary {
             complete: tallies.lost == 0 && !notes.iter().any(|note| note.incomplete),
             lost_events: tallies.lost,
             warnings: notes.into_iter().map(|note| note.text).collect(),
-            processes: session.processes.iter().map(|process| process_row(names, process)).collect(),
+            processes: session
+                .processes
+                .iter()
+                .map(|process| process_row(session, process, standstill))
+                .collect(),
             gpus,
             kernels: kernel_rows(names, tallies.kernels.iter()),
             api: longest_first(api, |row| (Some(row.times.total_ns), row.name.clone())),
@@ -95,6 +137,10 @@ impl Summary {
             copies: longest_first(copies, |row| (Some(row.times.total_ns), row.direction)),
             counters: Vec::new(),
             findings: Vec::new(),
+            worst_gaps: Vec::new(),
+            kinds: Vec::new(),
+            streams: Vec::new(),
+            communication: super::Communication::default(),
             steps: None,
             ends: tallies.ends.map(|ends| ends.map(|kernel| landmark(names, &kernel))),
             window: session.window.map(|_| scope.period),
@@ -139,18 +185,11 @@ fn kernel_rows<'a>(
     tallies: impl Iterator<Item = (&'a (GpuIndex, Id), &'a KernelTally)>,
 ) -> Vec<KernelRow> {
     let rows = grouped(tallies.map(|(&(_, kernel), tally)| (kernel, tally))).map(|(kernel, tally)| {
-        let (Shape { grid, workgroup, lds_bytes, scratch_bytes }, registers) =
-            (tally.last_shape, names.registers.get(&kernel));
-        let last_launch = Launch {
-            grid,
-            workgroup,
-            lds_bytes,
-            scratch_bytes,
-            vgprs: registers.map(|registers| registers.vector),
-            agprs: registers.and_then(|registers| registers.accumulation),
-            sgprs: registers.map(|registers| registers.scalar),
-        };
-        KernelRow { name: names.kernels.get(kernel).clone(), times: times(&tally.timing), last_launch }
+        let (name, last_launch) = (
+            names.kernels.get(kernel).clone(),
+            Launch::new(tally.last_shape, names.registers.get(&kernel).copied()),
+        );
+        KernelRow { name, times: times(&tally.timing), last_launch, shapes: Vec::new() }
     });
     longest_first(rows, |row| (Some(row.times.total_ns), row.name.clone()))
 }
@@ -184,14 +223,12 @@ pub(super) fn gap_rows(occupancy: &Occupancy) -> Vec<GapRow> {
         .collect()
 }
 
-fn gpu_row(scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
+fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
     let (tallies, occupancy) = (&scope.tallies, scope.occupancy.get(&Track::Kernels(id)));
     let (barriers, copies) =
         (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
-    let idle_causes = |occupancy: &Occupancy| {
-        let total_ns = occupancy.span_ns().saturating_sub(occupancy.busy_ns);
-        (total_ns > 0).then_some(IdleCause { cause: "unknown", detail: None, total_ns }).into_iter().collect()
-    };
+    let users = session.users(id);
+    let idle_ns = occupancy.filter(|_| users <= 1).map(|own| own.span_ns().saturating_sub(own.busy_ns));
     GpuRow {
         host: host.into(),
         index: gpu.index,
@@ -202,7 +239,8 @@ fn gpu_row(scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu) -> GpuRow {
         busy_ns: occupancy.map(|occupancy| occupancy.busy_ns),
         busy_percent: occupancy.and_then(|occupancy| percent(occupancy.busy_ns, occupancy.span_ns())),
         gaps: occupancy.map(gap_rows),
-        idle_causes: occupancy.map(idle_causes),
+        idle_causes: Some(idle::causes(&session.names, &tallies.breakdown, id, idle_ns)),
+        users,
         barrier_calls: barriers.map_or(0, |timing| timing.calls),
         barrier_ns: barriers.map_or(0, |timing| timing.total_ns),
         copy_ns: copies.fold(0, |sum, (_, tally)| tally.timing.total_ns.saturating_add(sum)),
@@ -220,12 +258,7 @@ fn index_of(names: &Names, gpu: GpuIndex) -> GpuIndex {
     names.gpus[gpu as usize].1.index
 }
 
-fn process_row(names: &Names, process: &Process) -> ProcessRow {
-    let in_flight = process.running().iter().map(|running| InFlight {
-        gpu: index_of(names, running.gpu),
-        name: names.kernels.get(running.symbol).clone(),
-        age_ns: process.heard_at().saturating_sub(running.since),
-    });
+fn process_row(session: &Session, process: &Process, standstill: Option<Standstill>) -> ProcessRow {
     let Hello { key, command, rank, .. } = &process.hello;
     ProcessRow {
         host: key.host.clone(),
@@ -239,7 +272,13 @@ fn process_row(names: &Names, process: &Process) -> ProcessRow {
             .filter(|runtime| !runtime.is_empty()),
         settings: process.settings.clone(),
         kernels: Vec::new(),
-        in_flight: longest_first(in_flight, |row| (Some(row.age_ns), row.gpu)),
+        in_flight: now::in_flight(&session.names, process),
+        open: now::open(&session.names, process),
+        collectives: now::collectives(process, standstill),
+        idle_causes: Vec::new(),
+        pid_namespace: key.pid_namespace,
+        liveness: process.liveness,
+        label: session.label(process),
     }
 }
 

@@ -1,17 +1,31 @@
-//! The figures of a run, and the three ways to print them.
+//! The figures of a run, and the ways to print them.
 
+mod analysis;
 mod build;
 mod csv;
+mod findings;
+pub mod idle;
+mod now;
 pub mod rpt;
+mod shapes;
 mod steps;
 mod summary;
 mod warnings;
+mod why;
 
 use std::io::{self, Write};
 
+pub use analysis::{Analysis, Communication, Share, StreamRow};
 pub use build::{Scope, percent};
+pub use findings::Finding;
+pub use idle::{ProcessIdle, WorstGap};
+pub use now::{Collectives, InFlight, OpenRow};
+pub use shapes::{ShapeRow, shape_rows};
 pub use steps::{StepRow, StepsReport, Total};
 pub use summary::*;
+pub use why::{cause_text, write as write_why};
+
+use crate::session::Liveness;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -19,16 +33,18 @@ pub enum Format {
     RptStyle,
     Json,
     Csv,
+    Why,
 }
 
 impl Format {
-    pub const ALL: [Self; 3] = [Self::RptStyle, Self::Json, Self::Csv];
+    pub const ALL: [Self; 4] = [Self::RptStyle, Self::Json, Self::Csv, Self::Why];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::RptStyle => "rpt-style",
             Self::Json => "json",
             Self::Csv => "csv",
+            Self::Why => "why",
         }
     }
 
@@ -40,6 +56,13 @@ impl Format {
                 writeln!(out)
             }
             Self::Csv => csv::write(summary, out),
+            Self::Why => {
+                why::write(summary, out)?;
+                let is_running =
+                    |process: &ProcessRow| process.liveness == Liveness::Running && process.open.is_some();
+                let has_work = why::has_unfinished(summary) || summary.processes.iter().any(is_running);
+                if has_work { why::write_unfinished(summary, out) } else { Ok(()) }
+            }
         }
     }
 }
@@ -52,6 +75,6 @@ impl std::str::FromStr for Format {
         Self::ALL
             .into_iter()
             .find(|format| format.name() == name)
-            .ok_or("the formats are rpt-style, json and csv")
+            .ok_or("the formats are rpt-style, json, csv and why")
     }
 }

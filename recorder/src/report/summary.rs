@@ -4,10 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rocmtop_protocol::{Direction, Gaps, GpuIndex, Interval, Occupancy, Shape};
+use rocmtop_protocol::{Direction, Gaps, GpuIndex, Interval, Occupancy, Registers, Shape};
 use serde::{Serialize, Serializer};
 
-use super::StepsReport;
+use super::{
+    Collectives, Communication, Finding, InFlight, OpenRow, ProcessIdle, ShapeRow, Share, StepsReport,
+    StreamRow, WorstGap,
+};
+use crate::session::Liveness;
 
 /// Another tool's trace may not say, which leaves the value empty or 0.
 pub(super) fn known<T: Default + PartialEq + Serialize, S: Serializer>(
@@ -36,6 +40,10 @@ pub struct Summary {
     pub copies: Vec<CopyRow>,
     pub counters: Vec<CounterRow>,
     pub findings: Vec<Finding>,
+    pub worst_gaps: Vec<WorstGap>,
+    pub kinds: Vec<Share>,
+    pub streams: Vec<StreamRow>,
+    pub communication: Communication,
     /// If they were asked for.
     pub steps: Option<StepsReport>,
     /// The first kernel to start and the last to end.
@@ -70,13 +78,16 @@ pub struct ProcessRow {
     pub settings: BTreeMap<String, String>,
     pub kernels: Vec<KernelRow>,
     pub in_flight: Vec<InFlight>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct InFlight {
-    pub gpu: GpuIndex,
-    pub name: Arc<str>,
-    pub age_ns: u64,
+    pub open: Option<Vec<OpenRow>>,
+    pub collectives: Option<Collectives>,
+    pub idle_causes: Vec<ProcessIdle>,
+    #[serde(serialize_with = "known")]
+    pub pid_namespace: u64,
+    #[serde(skip)]
+    pub liveness: Liveness,
+    /// Tells it from the other processes.
+    #[serde(skip)]
+    pub label: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -95,6 +106,9 @@ pub struct GpuRow {
     pub barrier_calls: u64,
     pub barrier_ns: u64,
     pub copy_ns: u64,
+    /// How many processes ran a kernel on it.
+    #[serde(skip)]
+    pub users: usize,
     /// The session's id for it.
     #[serde(skip)]
     pub id: GpuIndex,
@@ -135,6 +149,9 @@ pub struct KernelRow {
     #[serde(flatten)]
     pub times: Times,
     pub last_launch: Launch,
+    /// Only in the list of all kernels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<ShapeRow>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -150,6 +167,28 @@ pub struct Launch {
     pub vgprs: Option<u16>,
     pub agprs: Option<u16>,
     pub sgprs: Option<u16>,
+}
+
+impl Launch {
+    pub fn new(
+        Shape { grid, workgroup, lds_bytes, scratch_bytes }: Shape,
+        registers: Option<Registers>,
+    ) -> Self {
+        Self {
+            grid,
+            workgroup,
+            lds_bytes,
+            scratch_bytes,
+            vgprs: registers.map(|registers| registers.vector),
+            agprs: registers.and_then(|registers| registers.accumulation),
+            sgprs: registers.map(|registers| registers.scalar),
+        }
+    }
+
+    pub fn shape(self) -> Shape {
+        let Self { grid, workgroup, lds_bytes, scratch_bytes, .. } = self;
+        Shape { grid, workgroup, lds_bytes, scratch_bytes }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -192,13 +231,6 @@ pub struct CounterRow {
     pub samples: u64,
     pub mean: f64,
     pub max: f64,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub id: String,
-    pub text: String,
-    pub at_stake_ns: u64,
 }
 
 #[derive(Clone, Debug)]

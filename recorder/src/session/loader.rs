@@ -33,9 +33,13 @@ impl<'a, F: FnMut(&Session, usize, &Added)> Loader<'a, F> {
         self.aggregators.round(process).for_each(|message| self.apply(process, message));
     }
 
+    fn end_process(&mut self, process: u32) {
+        self.aggregators.last_round(process).for_each(|message| self.apply(process, message));
+    }
+
     /// Counts what came after the last rounds, as in a file that is cut short.
     pub fn finish(mut self) {
-        self.aggregators.processes().into_iter().for_each(|process| self.end_round(process));
+        self.aggregators.processes().into_iter().for_each(|process| self.end_process(process));
     }
 }
 
@@ -45,6 +49,10 @@ impl<F: FnMut(&Session, usize, &Added)> Sink for Loader<'_, F> {
             Message::Hello(hello) => _ = self.places.insert(process, self.session.add_process(hello.clone())),
             Message::Events(events) => self.aggregators.add(process, events),
             Message::Details(_) => {}
+            Message::Definitions(definitions) => {
+                self.aggregators.define(process, definitions);
+                self.apply(process, message.clone());
+            }
             Message::Status(_) => {
                 self.end_round(process);
                 self.apply(process, message.clone());
@@ -55,7 +63,7 @@ impl<F: FnMut(&Session, usize, &Added)> Sink for Loader<'_, F> {
     }
 
     fn closed(&mut self, process: u32) -> io::Result<()> {
-        self.end_round(process);
+        self.end_process(process);
         self.places.remove(&process).into_iter().for_each(|place| self.session.close(place));
         Ok(())
     }

@@ -21,6 +21,16 @@ pub enum Liveness {
     Vanished,
 }
 
+impl Liveness {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Ended => "ended",
+            Self::Vanished => "died",
+        }
+    }
+}
+
 pub struct Process {
     pub hello: Hello,
     /// As it sent them, for a recording that starts later.
@@ -28,9 +38,12 @@ pub struct Process {
     pub tallies: Tallies,
     /// `None` until its first round is in.
     pub status: Option<Status>,
+    /// `None` for other tools' traces and older probes.
+    pub now: Option<Now>,
     pub liveness: Liveness,
     pub settings: BTreeMap<String, String>,
     translation: Translation,
+    supplement: Option<Box<Supplement>>,
     occupancy: BTreeMap<Track, Occupancy>,
     complete_until: BTreeMap<Track, u64>,
 }
@@ -42,6 +55,14 @@ impl Process {
 
     pub fn running(&self) -> &[Running] {
         self.status.as_ref().map_or(&[], |status| &status.running)
+    }
+
+    pub fn compute_units(&self, gpu: &Gpu) -> Option<u32> {
+        self.settings.get(&settings::compute_units_of(gpu.architecture.as_deref()))?.parse().ok()
+    }
+
+    pub fn has_used(&self, gpu: GpuIndex) -> bool {
+        self.occupancy.contains_key(&Track::Kernels(gpu))
     }
 
     /// Up to when it is known whether it kept this GPU busy.
@@ -95,6 +116,8 @@ impl Session {
             definitions: Vec::new(),
             tallies: Tallies::default(),
             status: None,
+            now: None,
+            supplement: None,
             liveness: Liveness::Running,
             settings: BTreeMap::new(),
             occupancy: BTreeMap::new(),
@@ -125,7 +148,10 @@ impl Session {
                 list.iter().for_each(|busy| self.unite(busy));
                 return Added::Busy(list);
             }
-            Message::Update(update) => {
+            Message::Supplement(supplement) => process.supplement = Some(supplement),
+            Message::Now(now) => process.now = Some(process.translation.now(names, now)),
+            Message::Update(mut update) => {
+                process.supplement.take().into_iter().for_each(|more| more.put_into(&mut update.tallies));
                 for (track, occupancy) in update.occupancy {
                     process.occupancy.insert(process.translation.track(names, track), occupancy);
                 }
@@ -134,10 +160,7 @@ impl Session {
                 return Added::Tallies(Box::new(tallies));
             }
             Message::Status(mut status) => {
-                for running in &mut status.running {
-                    running.gpu = process.translation.gpu(names, running.gpu);
-                    running.symbol = process.translation.symbol(names, running.symbol);
-                }
+                process.translation.kernels(names, &mut status.running);
                 process.status = Some(status);
                 return Added::Status;
             }
@@ -175,6 +198,56 @@ impl Session {
 
     pub fn live_processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(|process| process.liveness == Liveness::Running)
+    }
+
+    /// What to call a process: as little as tells it from the others.
+    pub fn label(&self, process: &Process) -> String {
+        let Hello { key, rank, .. } = &process.hello;
+        let others = || self.processes.iter().map(|other| &other.hello).filter(|other| other.key != *key);
+        let is_rank_enough = others().all(|other| other.rank != *rank);
+        let mut label = match (rank, key.pid) {
+            (Some(rank), pid) if is_rank_enough || pid == 0 => return format!("rank {rank}"),
+            (Some(rank), pid) => format!("rank {rank}, pid {pid}"),
+            (None, 0) => "the process".into(),
+            (None, pid) => format!("pid {pid}"),
+        };
+        if !key.host.is_empty() && others().any(|other| other.key.host != key.host) {
+            label += &format!(" on {}", key.host);
+        }
+        let is_twin = |other: &process::ProcessKey| {
+            (&other.host, other.pid) == (&key.host, key.pid) && other.pid_namespace != key.pid_namespace
+        };
+        if others().any(|other| is_twin(&other.key)) {
+            label += &format!(" in {}", key.pid_namespace);
+        }
+        label
+    }
+
+    /// For each GPU on which the process ran a kernel, as if it had that GPU to itself.
+    pub fn own_occupancy<'a>(
+        &'a self,
+        process: &'a Process,
+    ) -> impl Iterator<Item = (GpuIndex, Occupancy)> + 'a {
+        let window = self.window.map(|_| self.period());
+        process.occupancy.iter().filter_map(move |(&track, &own)| {
+            let Track::Kernels(gpu) = track else { return None };
+            let Some(window) = window else { return Some((gpu, own)) };
+            let own =
+                if self.users(gpu) == 1 { self.occupancy(track, true)? } else { own.widened_to(window) };
+            Some((gpu, own))
+        })
+    }
+
+    /// How many processes have run a kernel on it.
+    pub fn users(&self, gpu: GpuIndex) -> usize {
+        self.processes.iter().filter(|process| process.has_used(gpu)).count()
+    }
+
+    /// Of the stretches that have reached us, which are all since the last process connected.
+    pub fn busy_ns_seen(&self, track: Track) -> u64 {
+        let mut timeline = self.united.get(&track).map(|united| united.timeline.clone()).unwrap_or_default();
+        self.running_stretches(track).into_iter().for_each(|stretch| timeline.insert(stretch));
+        timeline.occupancy().busy_ns
     }
 
     /// The window as far as it has passed, or else from the first process's start to the latest news.

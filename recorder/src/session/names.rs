@@ -1,11 +1,13 @@
 //! One set of ids for all processes, so that their figures add up by name.
 
+use std::collections::btree_map::Entry;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use rocmtop_protocol::*;
 
+use crate::kinds::kind_of;
 use crate::text::kernel_name;
 
 pub struct Interned<T> {
@@ -31,11 +33,21 @@ impl<T: Clone + Eq + Hash> Interned<T> {
     pub fn get(&self, id: Id) -> &T {
         &self.values[id as usize]
     }
+
+    /// By id.
+    pub fn all(&self) -> &[T] {
+        &self.values
+    }
+
+    pub fn find(&self, value: &T) -> Option<Id> {
+        self.ids.get(value).copied()
+    }
 }
 
 #[derive(Default)]
 pub struct Names {
     pub kernels: Interned<Arc<str>>,
+    kinds: Vec<OnceLock<&'static str>>,
     pub registers: HashMap<Id, Registers>,
     /// Domain and name.
     pub functions: Interned<(Arc<str>, Arc<str>)>,
@@ -47,6 +59,16 @@ pub struct Names {
 }
 
 impl Names {
+    pub fn kind(&self, kernel: Id) -> &'static str {
+        self.kinds[kernel as usize].get_or_init(|| kind_of(self.kernels.get(kernel)))
+    }
+
+    fn kernel_id(&mut self, name: Arc<str>) -> Id {
+        let id = self.kernels.id(name);
+        self.kinds.resize_with(self.kernels.all().len(), OnceLock::new);
+        id
+    }
+
     fn gpu_id(&mut self, host: &str, gpu: Gpu) -> GpuIndex {
         let is_same = |(known_host, known): &(String, Gpu)| {
             known_host == host
@@ -78,6 +100,10 @@ const UNDEFINED: &str = "<undefined>";
 /// Deeper than any probe nests, and ends the walk up a damaged file's loop.
 const MAX_RANGE_DEPTH: usize = 512;
 
+fn undefined_pair() -> (Arc<str>, Arc<str>) {
+    (UNDEFINED.into(), UNDEFINED.into())
+}
+
 impl Translation {
     pub fn new(host: &str) -> Self {
         Self { host: host.into(), ..Self::default() }
@@ -87,7 +113,7 @@ impl Translation {
         match definition {
             Definition::Gpu(gpu) => _ = self.gpus.insert(gpu.index, names.gpu_id(&self.host, gpu.clone())),
             Definition::Symbol { id, name, registers } => {
-                let kernel = names.kernels.id(kernel_name(name).into());
+                let kernel = names.kernel_id(kernel_name(name).into());
                 names.registers.extend(registers.map(|registers| (kernel, registers)));
                 self.symbols.insert(*id, kernel);
             }
@@ -116,7 +142,59 @@ impl Translation {
     }
 
     pub fn symbol(&self, names: &mut Names, symbol: Id) -> Id {
-        self.symbols.get(&symbol).copied().unwrap_or_else(|| names.kernels.id(UNDEFINED.into()))
+        self.symbols.get(&symbol).copied().unwrap_or_else(|| names.kernel_id(UNDEFINED.into()))
+    }
+
+    fn function(&self, names: &mut Names, function: Id) -> Id {
+        self.functions.get(&function).copied().unwrap_or_else(|| names.functions.id(undefined_pair()))
+    }
+
+    fn range(&self, names: &mut Names, range: Id) -> Id {
+        self.ranges.get(&range).map_or_else(|| names.ranges.id(UNDEFINED.into()), |&(name, _)| name)
+    }
+
+    fn cause(&self, names: &mut Names, cause: Cause) -> Cause {
+        match cause {
+            Cause::Api(function) => Cause::Api(self.function(names, function)),
+            Cause::Sync(function) => Cause::Sync(self.function(names, function)),
+            Cause::HostInRange(range) => Cause::HostInRange(self.range(names, range)),
+            other => other,
+        }
+    }
+
+    pub fn kernels(&mut self, names: &mut Names, kernels: &mut [Running]) {
+        for kernel in kernels {
+            (kernel.gpu, kernel.symbol) = (self.gpu(names, kernel.gpu), self.symbol(names, kernel.symbol));
+        }
+    }
+
+    pub fn now(&mut self, names: &mut Names, mut now: Now) -> Now {
+        self.kernels(names, &mut now.waiting);
+        for thread in &mut now.threads {
+            thread.call = thread.call.map(|(function, since)| (self.function(names, function), since));
+            thread.range = thread.range.map(|(range, since)| (self.range(names, range), since));
+        }
+        now
+    }
+
+    fn breakdown(&mut self, names: &mut Names, own: Breakdown) -> Breakdown {
+        let mut shared = Breakdown::default();
+        for ((gpu, cause), tally) in own.idle {
+            shared.idle.entry((self.gpu(names, gpu), self.cause(names, cause))).or_default().merge(&tally);
+        }
+        for ((gpu, stream), sum) in own.streams {
+            shared.add_to_stream((self.gpu(names, gpu), stream), &sum);
+        }
+        shared.exposed = own.exposed.into_iter().map(|(gpu, ns)| (self.gpu(names, gpu), ns)).collect();
+        let gap = |Gap { gpu, time, before, after, cause }: Gap| Gap {
+            gpu: self.gpu(names, gpu),
+            time,
+            before: before.map(|symbol| self.symbol(names, symbol)),
+            after: self.symbol(names, after),
+            cause: self.cause(names, cause),
+        };
+        shared.worst_gaps = own.worst_gaps.into_iter().map(gap).collect();
+        shared
     }
 
     /// The names of a range and of those around it, innermost first.
@@ -129,22 +207,16 @@ impl Translation {
 
     /// In the result, a range's `gpu_ns` includes that of the ranges inside it.
     pub fn tallies(&mut self, names: &mut Names, own: Tallies) -> Tallies {
-        let undefined_pair = || (Arc::from(UNDEFINED), Arc::from(UNDEFINED));
-        let mut shared = Tallies { lost: own.lost, ..Tallies::default() };
+        let breakdown = self.breakdown(names, own.breakdown);
+        let mut shared = Tallies { lost: own.lost, breakdown, ..Tallies::default() };
         for ((gpu, symbol), tally) in own.kernels {
-            shared
-                .kernels
-                .entry((self.gpu(names, gpu), self.symbol(names, symbol)))
-                .or_default()
-                .merge(&tally);
+            match shared.kernels.entry((self.gpu(names, gpu), self.symbol(names, symbol))) {
+                Entry::Vacant(entry) => _ = entry.insert(tally),
+                Entry::Occupied(entry) => entry.into_mut().merge(&tally),
+            }
         }
         for (function, timing) in own.api {
-            let function = self
-                .functions
-                .get(&function)
-                .copied()
-                .unwrap_or_else(|| names.functions.id(undefined_pair()));
-            shared.api.entry(function).or_default().merge(&timing);
+            shared.api.entry(self.function(names, function)).or_default().merge(&timing);
         }
         for (range, tally) in own.ranges {
             let mut path = self.range_path(names, range);

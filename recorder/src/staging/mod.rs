@@ -125,6 +125,11 @@ impl Sink for Recorded<'_> {
         match message {
             Message::Definitions(definitions) => process.definitions.extend_from_slice(definitions),
             Message::Settings(settings) => process.settings.clone_from(settings),
+            Message::Now(now) => {
+                let mut now = now.clone();
+                now.shift(self.shift);
+                process.now = Some(now);
+            }
             Message::JoinedLate => process.joined_late = true,
             Message::Goodbye => process.ending = Ending::Goodbye,
             Message::Status(status) => {

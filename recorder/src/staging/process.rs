@@ -22,6 +22,7 @@ pub struct Process {
     pub hello: Hello,
     /// The last.
     pub status: Status,
+    pub now: Option<Now>,
     pub settings: BTreeMap<String, String>,
     pub ending: Ending,
     pub joined_late: bool,
@@ -66,6 +67,7 @@ impl Process {
             period: Some(Interval::new(hello.since, hello.since)),
             hello,
             status: Status::default(),
+            now: None,
             settings: BTreeMap::new(),
             ending: Ending::Open,
             joined_late: false,

@@ -81,6 +81,7 @@ impl Player {
             let status = Status { at, runtime: last.runtime.clone(), ..Status::default() };
             return sink.message(number, &Message::Status(status)).map(|()| true);
         }
+        self.process.now.take().into_iter().try_for_each(|now| sink.message(number, &Message::Now(now)))?;
         sink.message(number, &Message::Status(Status { at, ..last.clone() }))?;
         if self.process.ending == Ending::Goodbye {
             sink.message(number, &Message::Goodbye)?;

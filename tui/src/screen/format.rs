@@ -1,7 +1,8 @@
-//! Numbers in six columns, and names in as many as there are.
+//! Figures that may be unknown, and names in as many columns as there are.
 
 use rocmtop_recorder::text::printable;
 pub use rocmtop_recorder::text::short_name;
+pub use rocmtop_recorder::units::{bytes, count, duration, percent};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Stands for a figure that is not known. Never a zero.
@@ -9,46 +10,6 @@ pub const UNKNOWN: &str = "-";
 
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or(UNKNOWN.into(), show)
-}
-
-/// Three digits in the first unit that leaves fewer than a thousand.
-fn scaled(mut value: f64, steps: &[(&str, f64)]) -> String {
-    let mut unit = "";
-    for (index, &(name, to_next)) in steps.iter().enumerate() {
-        unit = name;
-        if value < 999.5 || index + 1 == steps.len() {
-            let is_whole = index == 0 && value.fract() == 0.0;
-            let decimals = if is_whole || value >= 99.95 {
-                0
-            } else if value >= 9.995 {
-                1
-            } else {
-                2
-            };
-            return format!("{value:.decimals$}{unit}");
-        }
-        value /= to_next;
-    }
-    unit.into()
-}
-
-pub fn duration(ns: f64) -> String {
-    scaled(
-        ns.round(),
-        &[("ns", 1e3), ("µs", 1e3), ("ms", 1e3), ("s", 60.0), ("m", 60.0), ("h", 24.0), ("d", 1.0)],
-    )
-}
-
-pub fn count(value: f64) -> String {
-    scaled(value, &[("", 1e3), ("k", 1e3), ("M", 1e3), ("G", 1e3), ("T", 1.0)])
-}
-
-pub fn bytes(value: f64) -> String {
-    scaled(value.round(), &[("B", 1024.0), ("KiB", 1024.0), ("MiB", 1024.0), ("GiB", 1024.0), ("TiB", 1.0)])
-}
-
-pub fn percent(value: f64) -> String {
-    if value >= 99.95 { "100%".into() } else { format!("{value:.1}%") }
 }
 
 /// Safe to show, and cut in the middle if need be: generated names differ at both ends.
@@ -73,14 +34,6 @@ pub fn fit(text: &str, width: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_fit_six_columns_at_every_boundary() {
-        let shown = [0.0, 999.0, 1000.0, 9_996.0, 99_960.0, 999_600.0, 1.5e9, 1e12, 1e15].map(duration);
-        assert_eq!(shown, ["0ns", "999ns", "1.00µs", "10.0µs", "100µs", "1.00ms", "1.50s", "16.7m", "278h"]);
-        assert_eq!([7.0, 0.25, 1234.0].map(count), ["7", "0.25", "1.23k"]);
-        assert_eq!(bytes(512.0 * 1024.0 * 1024.0), "512MiB");
-    }
 
     #[test]
     fn names_lose_their_parameters_and_then_their_middle() {

@@ -97,7 +97,7 @@ fn kernels(summary: &Summary) -> Vec<Row> {
         .processes
         .iter()
         .flat_map(|process| &process.in_flight)
-        .filter(|each| each.age_ns >= NOTABLE_AGE_NS)
+        .filter(|each| each.running && each.age_ns >= NOTABLE_AGE_NS)
     {
         let place = rows.iter().position(|row| row.name == running.name).unwrap_or_else(|| {
             rows.push(Row::counted(&running.name, 0, None, summary));

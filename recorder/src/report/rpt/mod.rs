@@ -11,7 +11,7 @@ pub use options::{Options, Point};
 use rocmtop_protocol::{Gaps, GpuIndex, Interval};
 
 use super::build::gap_rows;
-use super::{GapRow, Landmark, Summary, Times, percent};
+use super::{GapRow, Landmark, Summary, Times, percent, why};
 use crate::text::printable;
 
 /// What rpt prints, by either arithmetic.
@@ -128,7 +128,7 @@ impl Layout {
             writeln!(out, "\nINCOMPLETE: {} events lost", summary.lost_events)?;
             summary.warnings.iter().try_for_each(|warning| writeln!(out, "  {}", printable(warning)))?;
         }
-        Ok(())
+        if why::has_unfinished(summary) { why::write_unfinished(summary, out) } else { Ok(()) }
     }
 }
 

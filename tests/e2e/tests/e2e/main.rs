@@ -13,6 +13,7 @@ mod exports;
 mod flight;
 mod foreign;
 mod harmless;
+mod idle;
 mod neighbours;
 mod queues;
 mod recordings;

@@ -118,7 +118,11 @@ impl Tool {
     ) -> io::Result<()> {
         match key {
             b"metadata" => describe(&small_value(stream)?, reading.staging.process(number)),
-            b"agents" => self.gpus = gpus(&small_value(stream)?),
+            b"agents" => {
+                let agents = small_value(stream)?;
+                reading.staging.process(number).settings.extend(compute_units(&agents));
+                self.gpus = gpus(&agents);
+            }
             b"counters" => stream.records(|object: Option<&[u8]>, _| {
                 let (mut handle, mut name) = (None, None);
                 object.and_then(|object| {
@@ -284,8 +288,15 @@ fn symbol(mut cursor: Cursor<'_>) -> Option<(u64, Symbol)> {
     Some((id?, Symbol { name: name?.into_owned(), registers, id: None }))
 }
 
+const GPU: u64 = 2;
+
+fn compute_units(agents: &Value) -> impl Iterator<Item = (String, String)> {
+    list(agents).iter().filter(|agent| agent["type"] == GPU).filter_map(|agent| {
+        Some((settings::compute_units_of(agent["name"].as_str()), agent["cu_count"].as_u64()?.to_string()))
+    })
+}
+
 fn gpus(agents: &Value) -> HashMap<u64, Gpu> {
-    const GPU: u64 = 2;
     let gpu = |(place, agent): (u64, &Value)| {
         let number = |key: &str| agent[key].as_u64();
         let pci = number("domain").zip(number("location_id"));

@@ -1,0 +1,163 @@
+//! Sums that explain the others: why a GPU idled, and where its time went.
+//!
+//! They merge as part of the [`Tallies`]. On the socket they have a message of their own, which older viewers skip.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tally::merge_maps;
+use crate::{GpuIndex, Id, Interval, Merge, Shape, Tallies};
+
+/// Launches of further shapes count only in their kernel's totals.
+pub const MAX_SHAPES: usize = 32;
+/// Further streams count as [`Stream::Others`].
+pub const MAX_STREAMS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Cause {
+    Dispatch,
+    WaitForQueue,
+    WaitForCopy,
+    Launch,
+    Api(Id),
+    Sync(Id),
+    /// All time in the program's own code.
+    Host,
+    /// The part of [`Cause::Host`] that had this innermost range. It may be known only when the range ends.
+    HostInRange(Id),
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IdleTally {
+    pub total_ns: u64,
+    /// How many gaps it had a part in, and when the last of them ended.
+    pub gaps: u64,
+    pub last_at: u64,
+}
+
+/// One gap of one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub gpu: GpuIndex,
+    pub time: Interval,
+    /// The kernels around it. None comes before the gap with which a window begins.
+    pub before: Option<Id>,
+    pub after: Id,
+    /// The one with the largest part.
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Handle(u64),
+    /// For launches that name no stream.
+    Queue(u32),
+    Others,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sum {
+    pub calls: u64,
+    pub total_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShapeTally {
+    pub shape: Shape,
+    pub sum: Sum,
+    pub min_ns: u64,
+    pub max_ns: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Breakdown {
+    pub idle: BTreeMap<(GpuIndex, Cause), IdleTally>,
+    /// The process's longest gaps so far, longest first; empty if they have not changed.
+    pub worst_gaps: Vec<Gap>,
+    pub streams: BTreeMap<(GpuIndex, Stream), Sum>,
+    /// Time in which collectives ran and none of the process's other kernels did.
+    pub exposed: BTreeMap<GpuIndex, u64>,
+}
+
+impl Merge for u64 {
+    fn merge(&mut self, later: &Self) {
+        *self = self.saturating_add(*later);
+    }
+}
+
+impl Merge for Sum {
+    #[inline]
+    fn merge(&mut self, later: &Self) {
+        self.calls.merge(&later.calls);
+        self.total_ns.merge(&later.total_ns);
+    }
+}
+
+impl Merge for IdleTally {
+    fn merge(&mut self, later: &Self) {
+        self.total_ns.merge(&later.total_ns);
+        self.gaps.merge(&later.gaps);
+        self.last_at = self.last_at.max(later.last_at);
+    }
+}
+
+impl Merge for Breakdown {
+    fn merge(&mut self, later: &Self) {
+        merge_maps(&mut self.idle, &later.idle);
+        merge_maps(&mut self.exposed, &later.exposed);
+        later.streams.iter().for_each(|(&key, sum)| self.add_to_stream(key, sum));
+        if !later.worst_gaps.is_empty() {
+            self.worst_gaps.clone_from(&later.worst_gaps);
+        }
+    }
+}
+
+impl Breakdown {
+    pub fn add_to_stream(&mut self, mut key: (GpuIndex, Stream), sum: &Sum) {
+        if self.streams.len() >= MAX_STREAMS && !self.streams.contains_key(&key) {
+            key.1 = Stream::Others;
+        }
+        self.streams.entry(key).or_default().merge(sum);
+    }
+}
+
+impl ShapeTally {
+    #[inline]
+    pub(crate) fn add_to(&self, shapes: &mut Vec<Self>) {
+        if let Some(known) = shapes.iter_mut().find(|known| known.shape == self.shape) {
+            known.sum.merge(&self.sum);
+            (known.min_ns, known.max_ns) = (known.min_ns.min(self.min_ns), known.max_ns.max(self.max_ns));
+        } else if shapes.len() < MAX_SHAPES {
+            shapes.reserve_exact(1);
+            shapes.push(*self);
+        }
+    }
+}
+
+/// What the next `Update` has besides its own bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Supplement {
+    pub breakdown: Breakdown,
+    /// Of the kernels that had more shapes than their last.
+    pub shapes: BTreeMap<(GpuIndex, Id), Vec<ShapeTally>>,
+}
+
+impl Supplement {
+    pub fn take_from(tallies: &mut Tallies) -> Self {
+        let shapes = tallies.kernels.iter_mut().map(|(&key, tally)| (key, std::mem::take(&mut tally.shapes)));
+        let shapes = shapes.filter(|(_, shapes)| shapes.len() > 1).collect();
+        Self { breakdown: std::mem::take(&mut tallies.breakdown), shapes }
+    }
+
+    pub fn put_into(mut self, tallies: &mut Tallies) {
+        tallies.breakdown = self.breakdown;
+        for (key, tally) in &mut tallies.kernels {
+            let (shape, timing) = (tally.last_shape, &tally.timing);
+            let sum = Sum { calls: timing.calls, total_ns: timing.total_ns };
+            let only = ShapeTally { shape, sum, min_ns: timing.min_ns, max_ns: timing.max_ns };
+            tally.shapes = self.shapes.remove(key).unwrap_or_else(|| vec![only]);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a queued kernel may have waited for: barriers on its queue, and copies.
+
+use super::Stretch;
+use crate::{Barrier, Cause, GpuIndex, Interval, Transfer};
+
+/// A barrier that waits for nothing takes less.
+const BARRIER_NS: u64 = 10_000;
+/// A kernel that starts this soon after a copy of another stream has probably waited for it.
+const REACTION_NS: u64 = 50_000;
+const MAX_KEPT: usize = 8192;
+
+#[derive(Default)]
+pub struct Waits {
+    /// GPU, queue and end.
+    barriers: Vec<(GpuIndex, u32, u64)>,
+    copies: Vec<Copy>,
+}
+
+struct Copy {
+    gpu: Option<GpuIndex>,
+    stream: Option<u64>,
+    enqueued: u64,
+    end: u64,
+}
+
+/// Those of `list` that end inside `time` or with it, latest first.
+fn ending_in<T>(list: &[T], time: Interval, end: impl Fn(&T) -> u64) -> impl Iterator<Item = &T> {
+    let over = list.partition_point(|item| end(item) <= time.end);
+    list[..over].iter().rev().take_while(move |item| end(item) > time.start)
+}
+
+impl Waits {
+    pub fn add_barrier(&mut self, barrier: &Barrier) {
+        if barrier.time.duration() >= BARRIER_NS {
+            self.barriers.push((barrier.gpu, barrier.queue, barrier.time.end));
+        }
+    }
+
+    pub fn add_copy(&mut self, &Transfer { gpu, time, origin, .. }: &Transfer) {
+        let enqueued = origin.map_or(0, |origin| origin.enqueued).min(time.start);
+        self.copies.push(Copy {
+            gpu,
+            stream: origin.and_then(|origin| origin.stream),
+            enqueued,
+            end: time.end,
+        });
+    }
+
+    pub fn sort(&mut self) {
+        self.barriers.sort_by_key(|&(.., end)| end);
+        self.copies.sort_by_key(|copy| copy.end);
+    }
+
+    /// Until when `next`, which was queued during `queued`, had to wait, and for what.
+    #[inline]
+    pub fn of(&self, gpu: GpuIndex, next: &Stretch, queued: Interval) -> Option<(u64, Cause)> {
+        let barrier = ending_in(&self.barriers, queued, |&(.., end)| end)
+            .find_map(|&(on, queue, end)| ((on, queue) == (gpu, next.queue)).then_some(end));
+        let released = barrier.unwrap_or(queued.end);
+        let held_it = |copy: &&Copy| {
+            let is_on_stream =
+                copy.gpu == Some(gpu) && copy.stream.is_some() && copy.stream == next.origin.stream;
+            copy.enqueued <= next.origin.enqueued
+                && (is_on_stream || released.abs_diff(copy.end) <= REACTION_NS)
+        };
+        match ending_in(&self.copies, queued, |copy| copy.end).find(held_it) {
+            Some(copy) => Some((barrier.unwrap_or(0).max(copy.end), Cause::WaitForCopy)),
+            None => barrier.map(|end| (end, Cause::WaitForQueue)),
+        }
+    }
+
+    pub fn forget_before(&mut self, time: u64) {
+        fn trim<T>(list: &mut Vec<T>, is_old: impl Fn(&T) -> bool) {
+            list.drain(..list.partition_point(is_old).max(list.len().saturating_sub(MAX_KEPT)));
+        }
+        trim(&mut self.barriers, |&(.., end)| end <= time);
+        trim(&mut self.copies, |copy| copy.end <= time);
+    }
+}

@@ -1,0 +1,131 @@
+//! What is worked out from a whole run: where its GPU time went, its worst gaps, and findings.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rocmtop_protocol::{GpuIndex, Merge, Stream, Sum};
+use serde::Serialize;
+
+use super::summary::known;
+use super::{Finding, WorstGap, findings, idle};
+use crate::kinds::COLLECTIVE;
+use crate::session::{Process, Session};
+
+/// Kernels' time.
+#[derive(Clone, Debug, Serialize)]
+pub struct Share {
+    pub name: Arc<str>,
+    pub calls: u64,
+    pub total_ns: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct StreamRow {
+    #[serde(serialize_with = "known")]
+    pub host: String,
+    #[serde(serialize_with = "known")]
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub gpu: GpuIndex,
+    #[serde(flatten)]
+    pub share: Share,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Communication {
+    pub total_ns: u64,
+    /// While no other kernel of the same process ran on that GPU. Unknown for older probes.
+    pub exposed_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Analysis {
+    pub findings: Vec<Finding>,
+    pub worst_gaps: Vec<WorstGap>,
+    pub kinds: Vec<Share>,
+    pub streams: Vec<StreamRow>,
+    pub processes: Vec<Share>,
+    /// Their `calls` are the ranges' own.
+    pub ranges: Vec<Share>,
+    pub communication: Communication,
+}
+
+/// A process's kernels, by kind.
+pub(super) type Kinds = BTreeMap<&'static str, Sum>;
+
+fn kinds_of(session: &Session, process: &Process) -> Kinds {
+    let mut kinds = Kinds::new();
+    for (&(_, kernel), tally) in &process.tallies.kernels {
+        let sum = Sum { calls: tally.timing.calls, total_ns: tally.timing.total_ns };
+        kinds.entry(session.names.kind(kernel)).or_default().merge(&sum);
+    }
+    kinds
+}
+
+fn share(name: impl Into<Arc<str>>, Sum { calls, total_ns }: Sum) -> Share {
+    Share { name: name.into(), calls, total_ns }
+}
+
+/// Adds up those of equal names.
+fn shares(parts: impl Iterator<Item = (Arc<str>, Sum)>) -> Vec<Share> {
+    let mut sums = BTreeMap::<Arc<str>, Sum>::new();
+    parts.for_each(|(name, sum)| sums.entry(name).or_default().merge(&sum));
+    let mut shares: Vec<_> = sums.into_iter().map(|(name, sum)| share(name, sum)).collect();
+    shares.sort_by_key(|share| Reverse(share.total_ns));
+    shares
+}
+
+fn streams(session: &Session) -> Vec<StreamRow> {
+    let mut rows = Vec::new();
+    for process in &session.processes {
+        for (&(gpu, stream), &sum) in &process.tallies.breakdown.streams {
+            let name = match stream {
+                Stream::Handle(0) => "default stream".into(),
+                Stream::Handle(number @ ..0x10000) => format!("stream {number}"),
+                Stream::Handle(address) => format!("stream {address:#x}"),
+                Stream::Queue(queue) => format!("queue {queue}"),
+                Stream::Others => "other streams".into(),
+            };
+            let (key, rank, gpu) =
+                (&process.hello.key, process.hello.rank, session.names.gpus[gpu as usize].1.index);
+            rows.push(StreamRow { host: key.host.clone(), pid: key.pid, rank, gpu, share: share(name, sum) });
+        }
+    }
+    rows.sort_by_key(|row| Reverse(row.share.total_ns));
+    rows
+}
+
+impl Analysis {
+    pub fn of(session: &Session) -> Self {
+        let by_process: Vec<Kinds> =
+            session.processes.iter().map(|process| kinds_of(session, process)).collect();
+        let kinds = shares(by_process.iter().flatten().map(|(&kind, &sum)| (kind.into(), sum)));
+        let total = |(process, kinds): (&Process, &Kinds)| {
+            let mut total = Sum::default();
+            kinds.values().for_each(|sum| total.merge(sum));
+            share(session.label(process), total)
+        };
+        let mut processes: Vec<_> = session.processes.iter().zip(&by_process).map(total).collect();
+        processes.sort_by_key(|share| Reverse(share.total_ns));
+        let ranges =
+            session.processes.iter().flat_map(|process| &process.tallies.ranges).map(|(&range, tally)| {
+                (session.names.ranges.get(range).clone(), Sum { calls: tally.calls, total_ns: tally.gpu_ns })
+            });
+        let exposed = session.processes.iter().try_fold(0_u64, |sum, process| {
+            let breakdown = &process.tallies.breakdown;
+            let is_known = process.tallies.kernels.is_empty() || !breakdown.streams.is_empty();
+            is_known.then(|| breakdown.exposed.values().fold(sum, |sum, &ns| sum.saturating_add(ns)))
+        });
+        let total_ns = kinds.iter().find(|kind| &*kind.name == COLLECTIVE).map_or(0, |kind| kind.total_ns);
+        Self {
+            findings: findings::of(session, &by_process),
+            worst_gaps: idle::worst_gaps(session),
+            kinds,
+            streams: streams(session),
+            processes,
+            ranges: shares(ranges).into_iter().filter(|range| range.total_ns > 0).collect(),
+            communication: Communication { total_ns, exposed_ns: exposed },
+        }
+    }
+}

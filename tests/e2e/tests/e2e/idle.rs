@@ -1,0 +1,209 @@
+//! Why the GPU idled: each cause is planted in a HIP program, 400 ms of it.
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, on_each_runtime, public_trace};
+use serde_json::{Value, json};
+
+const PLANTED_NS: u64 = 400_000_000;
+/// A mebibyte then takes a little over 100 ms.
+const SLOW_COPIES: (&str, &str) = ("VGPU_BYTES_PER_US", "10");
+
+fn charged(summary: &Value, cause: &str, detail: Option<&str>) -> u64 {
+    let rows = list(&summary["gpus"][0], "idle_causes").iter();
+    rows.filter(|row| row["cause"] == cause && row["detail"].as_str() == detail)
+        .map(|row| number(&row["total_ns"]))
+        .sum()
+}
+
+#[track_caller]
+fn assert_charged(summary: &Value, cause: &str, detail: Option<&str>, planted_ns: u64) {
+    let causes = &summary["gpus"][0]["idle_causes"];
+    assert!(charged(summary, cause, detail) >= planted_ns / 100 * 95, "no {cause} {detail:?} in {causes}");
+}
+
+#[track_caller]
+fn assert_causes_add_up(summary: &Value) {
+    for gpu in list(summary, "gpus") {
+        assert_eq!(
+            sum(gpu, "idle_causes", "total_ns"),
+            number(&gpu["span_ns"]) - number(&gpu["busy_ns"]),
+            "{gpu}"
+        );
+    }
+}
+
+/// The idle time is the device's own, and all of it is explained.
+fn planted(scene: &Scene, mode: &str) -> Value {
+    let summary = scene.profile(&[&scene.program("idle"), mode]);
+    assert_exact(&summary, &scene.device_log());
+    assert_causes_add_up(&summary);
+    assert_eq!(charged(&summary, "unknown", None), 0, "{mode}");
+    summary
+}
+
+#[test]
+fn each_cause_gets_the_time_that_was_planted() {
+    for (mode, variable, cause, detail) in [
+        ("dispatch", ("VGPU_SIGNAL_NS", "57200000"), "dispatch", None),
+        ("copy", SLOW_COPIES, "dependency", Some("a copy")),
+        ("queue", ("VGPU_COUNT", "2"), "dependency", Some("another queue")),
+        ("launch", SLOW_COPIES, "launch", None),
+        ("api", SLOW_COPIES, "api", Some("hipMemcpy")),
+        ("sync", SLOW_COPIES, "sync", Some("hipStreamSynchronize")),
+        ("beside-a-poller", SLOW_COPIES, "host", None),
+    ] {
+        on_each_runtime(|mut scene| {
+            let summary = planted(scene.set(variable.0, variable.1), mode);
+            assert_charged(&summary, cause, detail, PLANTED_NS);
+            let mut worst = list(&summary, "worst_gaps").iter().filter(|gap| gap["gpu"] == 0);
+            assert!(worst.any(|gap| gap["cause"] == cause && gap["detail"].as_str() == detail), "{mode}");
+        });
+    }
+}
+
+#[test]
+fn the_programs_own_time_goes_to_the_innermost_range() {
+    on_each_runtime(|scene| {
+        let summary = planted(&scene, "host");
+        assert_charged(&summary, "host", Some("load batch"), PLANTED_NS / 2);
+        assert_charged(&summary, "host", Some("train"), PLANTED_NS / 2);
+        assert_eq!(charged(&summary, "host", None), 0);
+
+        let summary = planted(&scene, "host-before-range");
+        assert_charged(&summary, "host", None, PLANTED_NS);
+        let (gap, log) = (&summary["worst_gaps"][0], scene.device_log());
+        let kernels = of_kind(&log, "kernel");
+        assert_eq!(
+            ["duration_ns", "before", "after", "cause", "detail"].map(|field| gap[field].clone()),
+            [
+                json!(kernels[1].start - kernels[0].end),
+                json!("before()"),
+                json!("after(int)"),
+                json!("host"),
+                Value::Null
+            ]
+        );
+    });
+}
+
+#[test]
+fn without_calls_the_hosts_part_is_unknown() {
+    let scene = Scene::any();
+    let (summary, _) = scene.profile_with(&["--api", "none"], &[&scene.program("idle"), "host"]);
+    assert_charged(&summary, "unknown", None, PLANTED_NS);
+    assert_causes_add_up(&summary);
+}
+
+#[test]
+fn a_recording_and_its_exports_give_the_causes_of_the_run() {
+    let scene = Scene::any();
+    let (live, _) = scene.profile_with(&["--record", "run.rocmtop"], &[&scene.program("idle"), "host"]);
+    let recorded = scene.read(&["run.rocmtop"]);
+    assert_eq!((&recorded["gpus"], &recorded["worst_gaps"]), (&live["gpus"], &live["worst_gaps"]));
+    for export in ["run.json", "run.pftrace", "run.db"] {
+        scene.run(&["rocmtop", "export", "run.rocmtop", "-o", export]).succeeded();
+        let summary = scene.read(&[export]);
+        assert_causes_add_up(&summary);
+        for range in ["load batch", "train"] {
+            assert_charged(&summary, "host", Some(range), PLANTED_NS / 2);
+        }
+    }
+    let window = scene.read(&["run.rocmtop", "--delay", "150ms", "--duration", "200ms"]);
+    assert_causes_add_up(&window);
+    let text = scene.run(&["rocmtop", "--summary", "why", "run.rocmtop"]).stdout;
+    for part in ["GPU0 idled for", "host: load batch", "from before to after", "No findings"] {
+        assert!(text.contains(part), "{text}");
+    }
+}
+
+/// The figures are from a separate script, which walks each gap with exact decimals.
+#[test]
+fn other_tools_traces_are_explained_if_they_have_calls() {
+    let scene = Scene::any();
+    let read = |name: &str| Some(scene.read(&[public_trace(name)?.to_str()?])).inspect(assert_causes_add_up);
+    let Some(sglang) = read("sglang_Qwen3-8B_decode.json.gz") else { return };
+    let by_cause = |cause: &str| -> u64 {
+        let rows = list(&sglang["gpus"][0], "idle_causes").iter();
+        rows.filter(|row| row["cause"] == cause).map(|row| number(&row["total_ns"])).sum()
+    };
+    assert_eq!(["launch", "api", "sync", "host", "unknown"].map(by_cause), [320298, 35386, 0, 345653, 0]);
+    for name in ["Qwen_Qwen1.5-0.5B-Chat__1016005.json.gz", "mytrace.rpd.gz"] {
+        let summary = read(name).unwrap();
+        assert!(
+            charged(&summary, "unknown", None) < sum(&summary["gpus"][0], "idle_causes", "total_ns") / 20
+        );
+    }
+    let kernels_alone = read("908_results.json.gz").unwrap();
+    assert_eq!(charged(&kernels_alone, "unknown", None), 15_122_023_494 - 4_233_112_334);
+}
+
+fn findings(summary: &Value) -> Vec<&str> {
+    list(summary, "findings").iter().map(|finding| finding["id"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn each_bad_habit_is_found() {
+    for (mode, count, ns_per_group, id, evidence) in [
+        ("tiny", "20000", "0", "tiny_kernels", "20000 of 20000 kernels"),
+        ("allocates", "40", "1000", "steady_allocation", "in hipHost"),
+        ("blocking", "40", "1000", "blocking_copies", "in hipMemcpy ("),
+        ("pageable", "40", "1000", "blocking_copies", "in hipMemcpyAsync ("),
+        ("syncs", "300", "400", "sync_after_launch", "301 synchronizes for 300 kernels"),
+        ("spills", "10", "1000", "scratch_spills", "spills uses 8"),
+        ("narrow", "10", "10000000", "small_grid", "before has 2 workgroups for 64 compute units"),
+    ] {
+        let mut scene = Scene::any();
+        scene.set("VGPU_NS_PER_GROUP", ns_per_group).set("VGPU_BYTES_PER_US", "200");
+        let summary = scene.profile(&[&scene.program("idle"), mode, count]);
+        assert_eq!(findings(&summary), [id], "{mode}: {}", summary["gpus"]);
+        let finding = &summary["findings"][0];
+        assert!(finding["text"].as_str().unwrap().contains(evidence), "{finding}");
+        assert!((1..=number(&summary["gpus"][0]["span_ns"])).contains(&number(&finding["at_stake_ns"])));
+    }
+}
+
+#[test]
+fn a_healthy_program_has_no_findings() {
+    on_each_runtime(|scene| {
+        assert_eq!(findings(&scene.profile(&[&scene.program("idle"), "healthy", "12"])), [""; 0]);
+    });
+}
+
+#[test]
+fn gpu_time_is_split_by_kind_stream_and_shape_as_in_the_devices_log() {
+    let scene = Scene::any();
+    let (summary, log) = (scene.profile(&[&scene.program("ranks"), "overlap", "30"]), scene.device_log());
+    let kernels = of_kind(&log, "kernel");
+    let computing = || kernels.iter().filter(|kernel| kernel.name.contains("gemm"));
+    let busy_ns = |kernels: &mut dyn Iterator<Item = &&rocmtop_testbed::device_log::Work>| {
+        number(&gpu_figures(kernels.map(|kernel| (kernel.start, kernel.end)), None)["busy_ns"])
+    };
+    let exposed_ns = busy_ns(&mut kernels.iter()) - busy_ns(&mut computing());
+    assert_eq!(summary["communication"], json!({"total_ns": 210_000_000, "exposed_ns": exposed_ns}));
+    for list_name in ["kinds", "streams"] {
+        let shares =
+            list(&summary, list_name).iter().map(|row| (number(&row["calls"]), number(&row["total_ns"])));
+        assert_eq!(shares.collect::<Vec<_>>(), [(30, 210_000_000), (30, 90_000_000)], "{list_name}");
+    }
+    let shapes = list(named(&summary, "kernels", "gemm()"), "shapes").iter();
+    let shapes: Vec<_> =
+        shapes.map(|row| [&row["grid"][1], &row["calls"], &row["max_ns"]].map(number)).collect();
+    assert_eq!(shapes, [[4, 10, 4_000_000], [3, 10, 3_000_000], [2, 10, 2_000_000]]);
+}
+
+#[test]
+fn theoretical_occupancy_is_the_runtimes_own() {
+    on_each_runtime(|scene| {
+        let (summary, finished) = scene.profile_with(&[], &[&scene.program("occupancy")]);
+        assert_eq!(finished.succeeded().stdout.lines().count(), 5);
+        for line in finished.stdout.lines() {
+            let (name, numbers) = line.split_once(' ').unwrap();
+            let numbers: Vec<u64> = numbers.split(' ').map(|word| word.parse().unwrap()).collect();
+            let mut shapes = list(named(&summary, "kernels", name), "shapes").iter();
+            let shape = shapes
+                .find(|row| row["workgroup"][0] == numbers[0] && row["lds_bytes"] == numbers[1])
+                .unwrap();
+            assert_eq!(shape["occupancy"]["waves_per_simd"], numbers[2] as f64 / 4.0, "{line}: {shape}");
+        }
+    });
+}
