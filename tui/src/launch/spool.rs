@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -22,8 +23,8 @@ use crate::{ffi, procfs};
 
 pub struct Spool {
     file: NamedTempFile,
-    /// What is written here is the program's input.
-    keyboard: File,
+    /// The program's input. One thread writes it, since that can block and must stay in order.
+    lines: mpsc::Sender<String>,
     relay: u32,
 }
 
@@ -51,7 +52,9 @@ impl Spool {
             program.stderr(inner.try_clone()?);
         }
         ffi::process::detach_from_terminal(program.stdout(inner));
-        Ok(Self { file, keyboard: outer.into(), relay })
+        let (mut keyboard, (lines, typed)) = (File::from(outer), mpsc::channel::<String>());
+        std::thread::spawn(move || typed.iter().try_for_each(|line| keyboard.write_all(line.as_bytes())));
+        Ok(Self { file, lines, relay })
     }
 
     pub fn length(&self) -> u64 {
@@ -70,10 +73,7 @@ impl Spool {
 
     /// On a thread, because the write waits if the program does not read.
     pub fn type_line(&self, line: &str) {
-        if let Ok(mut keyboard) = self.keyboard.try_clone() {
-            let line = format!("{line}\n");
-            std::thread::spawn(move || keyboard.write_all(line.as_bytes()));
-        }
+        _ = self.lines.send(format!("{line}\n"));
     }
 
     /// Prints everything. The relay ends with the last process that could write, which may be a daemon.
