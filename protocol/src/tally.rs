@@ -107,6 +107,12 @@ impl Merge for CounterTally {
 impl Merge for Tallies {
     fn merge(&mut self, later: &Self) {
         merge_maps(&mut self.kernels, &later.kernels);
+        self.merge_all_but_kernels(later);
+    }
+}
+
+impl Tallies {
+    pub fn merge_all_but_kernels(&mut self, later: &Self) {
         merge_maps(&mut self.api, &later.api);
         merge_maps(&mut self.ranges, &later.ranges);
         merge_maps(&mut self.barriers, &later.barriers);
@@ -116,13 +122,7 @@ impl Merge for Tallies {
         self.lost = self.lost.saturating_add(later.lost);
         self.breakdown.merge(&later.breakdown);
     }
-}
 
-pub(crate) fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
-    later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
-}
-
-impl Tallies {
     pub(crate) fn add_copies(&mut self, mut kind: CopyKind, tally: &CopyTally) {
         if self.copies.len() >= MAX_COPY_KINDS && !self.copies.contains_key(&kind) {
             kind.bytes = None;
@@ -139,4 +139,8 @@ impl Tallies {
             *last = *kernel;
         }
     }
+}
+
+pub(crate) fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
+    later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
 }

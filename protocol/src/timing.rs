@@ -42,15 +42,27 @@ impl Default for Timing {
 
 impl Merge for Timing {
     fn merge(&mut self, other: &Self) {
-        self.calls = self.calls.saturating_add(other.calls);
-        self.total_ns = self.total_ns.saturating_add(other.total_ns);
-        self.min_ns = self.min_ns.min(other.min_ns);
-        self.max_ns = self.max_ns.max(other.max_ns);
+        self.add_totals(other);
         self.add_buckets(other.buckets.iter().copied());
     }
 }
 
 impl Timing {
+    /// Quicker than merging them one by one.
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let mut sum = Self::default();
+        parts.clone().for_each(|part| sum.add_totals(part));
+        sum.add_buckets(parts.flat_map(|part| part.buckets.iter().copied()));
+        sum
+    }
+
+    fn add_totals(&mut self, other: &Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.total_ns = self.total_ns.saturating_add(other.total_ns);
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+
     fn add_buckets(&mut self, buckets: impl Iterator<Item = (u16, u64)>) {
         self.buckets.extend(buckets);
         // Two sorted runs, which the stable sort merges in linear time.

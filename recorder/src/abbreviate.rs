@@ -11,51 +11,19 @@ use foldhash::HashMap;
 use crate::text::{printable, short_name};
 
 /// C++ that every such name has.
-const NOISE: [&str; 26] = [
-    "void",
-    "const",
-    "operator",
-    "lambda",
-    "unsigned",
-    "array",
-    "Array",
-    "char",
-    "kernel",
-    "cuda",
-    "impl",
-    "gpu",
-    "nocast",
-    "func",
-    "wrapper",
-    "t",
-    "TensorIterator",
-    "TensorIteratorBase",
-    "Tensor",
-    "Scalar",
-    "OffsetCalculator",
-    "TrivialOffsetCalculator",
-    "CUDAFunctor",
-    "AUnaryFunctor",
-    "BUnaryFunctor",
-    "BinaryFunctor",
+#[rustfmt::skip]
+const NOISE: &[&str] = &[
+    "void", "const", "operator", "lambda", "unsigned", "array", "Array", "char", "kernel", "cuda", "impl",
+    "gpu", "nocast", "func", "wrapper", "wrapped", "t", "TensorIterator", "TensorIteratorBase", "Tensor",
+    "Scalar", "OffsetCalculator", "TrivialOffsetCalculator", "CUDAFunctor", "TensorListMetadata",
+    "TensorListScalarListMetadata",
 ];
 const NAMESPACES: [&str; 8] = ["at", "native", "c10", "std", "detail", "binary_internal", "cuda", "memory"];
 /// Say little about what a kernel does, so they are the last to be kept.
-const FILLER: [&str; 14] = [
-    "vectorized",
-    "unrolled",
-    "manual",
-    "unroll",
-    "elementwise",
-    "Cijk",
-    "UserArgs",
-    "fused",
-    "true",
-    "false",
-    "int",
-    "long",
-    "bool",
-    "TensorListMetadata",
+#[rustfmt::skip]
+const FILLER: &[&str] = &[
+    "vectorized", "unrolled", "manual", "unroll", "elementwise", "Cijk", "UserArgs", "fused", "true",
+    "false", "int", "long", "bool", "AUnaryFunctor", "BUnaryFunctor", "BinaryFunctor",
 ];
 const MAX_WORDS: usize = 256;
 
@@ -63,6 +31,16 @@ struct Word {
     text: Box<str>,
     /// What joins it to the word before.
     joint: char,
+}
+
+impl Word {
+    fn is_number(&self) -> bool {
+        self.text.starts_with(|character: char| character.is_ascii_digit())
+    }
+
+    fn is_telling(&self) -> bool {
+        !self.is_number() && !FILLER.contains(&&*self.text)
+    }
 }
 
 /// Without a return type, common namespaces and parameters.
@@ -75,7 +53,9 @@ fn plain(name: &str) -> String {
     let mut plain = String::with_capacity(name.len());
     for piece in name.split_inclusive("::") {
         let scope = piece.strip_suffix("::").map(|piece| &piece[piece.trim_end_matches(is_part).len()..]);
-        let dropped = scope.filter(|scope| NAMESPACES.contains(scope)).map_or(0, |scope| scope.len() + 2);
+        let dropped = scope
+            .filter(|scope| NAMESPACES.contains(scope) || scope.ends_with("_NS"))
+            .map_or(0, |scope| scope.len() + 2);
         plain += &piece[..piece.len() - dropped];
     }
     plain
@@ -111,16 +91,12 @@ fn width(text: &str) -> usize {
 
 /// `forks` are the places of the words that tell it from others, the most telling first.
 fn fill(words: &[Word], forks: &[usize], room: usize) -> String {
-    let is_telling = |word: &Word| {
-        let is_number = word.text.starts_with(|character: char| character.is_ascii_digit());
-        !is_number && !FILLER.contains(&&*word.text)
-    };
     let is_tensile = words.first().is_some_and(|word| &*word.text == "Cijk");
     let tile = words.iter().position(|word| is_tensile && word.text.starts_with("MT"));
-    let telling = (0..words.len()).filter(|&place| is_telling(&words[place]));
+    let telling = (0..words.len()).filter(|&place| words[place].is_telling());
     let is_repeated = |&place: &usize| words[..place].iter().any(|word| word.text == words[place].text);
     let first = if is_tensile { Some(0) } else { telling.clone().next() };
-    let (mut kept, mut misses) = (BTreeSet::new(), 0);
+    let mut kept = BTreeSet::new();
     let mut try_to_keep = |place: usize| {
         let is_new = kept.insert(place);
         let fits = width(&join(words, &kept)) <= room;
@@ -132,15 +108,9 @@ fn fill(words: &[Word], forks: &[usize], room: usize) -> String {
     for place in first.into_iter().chain(tile).chain(forks.iter().copied()) {
         try_to_keep(place);
     }
-    let fillers = (0..words.len()).take_while(|&place| !is_telling(&words[place]));
-    // A short word from far along would be a riddle.
-    for place in telling.filter(|place| !is_repeated(place)) {
-        misses += usize::from(!try_to_keep(place));
-        if misses > 0 {
-            break;
-        }
-    }
-    for place in fillers {
+    // It stops at the first that does not fit: a short word from far along would be a riddle.
+    _ = telling.filter(|place| !is_repeated(place)).all(&mut try_to_keep);
+    for place in (0..first.unwrap_or(words.len())).filter(|&place| !words[place].is_number()) {
         try_to_keep(place);
     }
     if kept.is_empty() {
@@ -171,7 +141,7 @@ pub fn apart(names: &[Arc<str>], room: usize) -> Vec<String> {
         .map(|(place, plain)| (place, words(plain), Vec::new()))
         .collect();
     long.iter().for_each(|(place, words, _)| shown[*place] = fill(words, &[], room));
-    // Each round gives those that still look alike the first word in which they differ.
+    // Each round gives those that still look alike a word in which they differ.
     for _ in 0..8 {
         let mut alike = HashMap::<String, Vec<usize>>::default();
         long.iter()
@@ -182,7 +152,11 @@ pub fn apart(names: &[Arc<str>], room: usize) -> Vec<String> {
             let is_new = |place: &usize| !long[group[0]].2.contains(place);
             let differs =
                 |&place: &usize| group.iter().any(|&index| word(index, place) != word(group[0], place));
-            let Some(fork) = (0..MAX_WORDS).filter(is_new).find(differs) else { continue };
+            let mut forks = (0..MAX_WORDS).filter(is_new).filter(differs);
+            let tells = |&place: &usize| {
+                group.iter().all(|&index| long[index].1.get(place).is_some_and(Word::is_telling))
+            };
+            let Some(fork) = forks.clone().find(tells).or_else(|| forks.next()) else { continue };
             for index in group {
                 let (place, words, forks) = &mut long[index];
                 forks.extend((fork < words.len()).then_some(fork));
@@ -203,4 +177,22 @@ fn number_twins(names: &[Arc<str>], mut shown: Vec<String>, room: usize) -> Vec<
         shown[place] = cut(&shown[place], room.saturating_sub(suffix.len())) + &suffix;
     }
     shown
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_names_fit_and_differ(names in prop::collection::btree_set("(at::|Cijk_|MT[12]|[<>(),_ é\x1b]|long|word|[0-2]){0,30}", 0..30), room in 8..50_usize) {
+            let shown = apart(&names.iter().map(|name| name.as_str().into()).collect::<Vec<_>>(), room);
+            prop_assert!(shown.iter().all(|text| width(text) <= room && !text.contains('\x1b')), "{:?}", shown);
+            prop_assert_eq!(BTreeSet::from_iter(&shown).len(), names.len());
+        }
+    }
 }

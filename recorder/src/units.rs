@@ -28,6 +28,10 @@ pub fn duration(ns: f64) -> String {
     )
 }
 
+pub fn time(ns: u64) -> String {
+    duration(ns as f64)
+}
+
 pub fn count(value: f64) -> String {
     scaled(value, &[("", 1e3), ("k", 1e3), ("M", 1e3), ("G", 1e3), ("T", 1.0)])
 }

@@ -1,6 +1,7 @@
 //! `top` for GPU kernels on AMD ROCm.
 
 mod cli;
+mod clock;
 mod commands;
 mod diagnosis;
 #[allow(unsafe_code)]
@@ -8,12 +9,15 @@ mod ffi;
 mod hub;
 mod launch;
 mod live;
+mod machine;
 mod output;
 mod procfs;
+mod prometheus;
 mod recording;
 mod rtg;
 mod screen;
 mod source;
+mod timeline;
 
 use std::process::ExitCode;
 
@@ -31,6 +35,8 @@ fn main() -> ExitCode {
         Some(Command::Diff(arguments)) => commands::diff::run(&cli, arguments),
         Some(Command::Env { dir, plain }) => commands::env::run(&cli, dir.as_deref(), *plain),
         Some(Command::Doctor) => commands::doctor::run(&cli),
+        Some(Command::Completions { shell }) => commands::manual::completions(*shell),
+        Some(Command::Man) => commands::manual::man(),
         Some(Command::InternalDispatch { library }) => ffi::hip::fill_a_buffer(library).map(|()| 0),
         Some(Command::InternalRelay) => Ok(launch::spool::relay()),
         None => block_on(commands::watch::run(&cli)),
@@ -42,7 +48,11 @@ fn main() -> ExitCode {
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A read of standard input cannot be cancelled, and is not worth waiting for.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// Prints one of rocmtop's own messages. A closed standard error is no reason to stop.

@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rocmtop_protocol::{endpoint, process};
 use rocmtop_recorder::report::rpt::Layout;
-use rocmtop_recorder::report::{Format, Summary};
+use rocmtop_recorder::report::{Format, Summary, write_why};
 use rustix::fs::Access;
 
 use crate::cli::Cli;
@@ -58,7 +58,13 @@ impl Report {
         let mut text = Vec::new();
         match cli.rpt_options() {
             Some(options) => {
-                layout.unwrap_or_else(|| Layout::of(summary)).write(summary, &options, &mut text)?
+                layout.unwrap_or_else(|| Layout::of(summary)).write(summary, &options, &mut text)?;
+                // Scripts get rpt's layout and no more, and the screen has said it already.
+                let is_for_a_person = cli.summary_file.is_none() && io::stdout().is_terminal();
+                if is_for_a_person && !cli.shows_screen() && summary.knows_why() {
+                    writeln!(text)?;
+                    write_why(summary, &mut text)?;
+                }
             }
             None => cli.summary.unwrap_or_default().write(summary, &mut text)?,
         }

@@ -94,7 +94,9 @@ impl Analyst {
             Stretch { time: inside, first: symbol, last: symbol, queue, origin: origin.unwrap_or_default() };
         let pending = &mut self.device(gpu).pending;
         match pending.last_mut() {
-            Some(last) if (last.time.start..=last.time.end).contains(&inside.start) => last.absorb(&stretch),
+            Some(last) if last.time.start < inside.start && inside.start <= last.time.end => {
+                last.absorb(&stretch)
+            }
             _ => pending.push(stretch),
         }
     }
@@ -138,11 +140,12 @@ impl Device {
     }
 
     fn sweep(&mut self, evidence: &mut Evidence, is_over: bool) {
-        if !self.pending.is_sorted_by_key(|stretch| stretch.time.start) {
-            self.pending.sort_by_key(|stretch| stretch.time.start);
+        let order = |stretch: &Stretch| (stretch.time.start, stretch.origin.enqueued);
+        if !self.pending.is_sorted_by_key(order) {
+            self.pending.sort_by_key(order);
         }
         let mut swept = 0;
-        for next in self.pending.iter().take_while(|next| is_over || next.time.start <= self.complete_until) {
+        for next in self.pending.iter().take_while(|next| is_over || next.time.start < self.complete_until) {
             if let Some(start) = self.busy_until.filter(|&start| start < next.time.start) {
                 let (time, before, after) = (Interval::new(start, next.time.start), self.last, next.first);
                 let can_wait = !is_over

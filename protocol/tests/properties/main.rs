@@ -4,6 +4,7 @@
 
 mod aggregator;
 mod endpoint;
+mod idle;
 mod timeline;
 mod wire;
 

@@ -228,7 +228,7 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
     let (barriers, copies) =
         (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
     let users = session.users(id);
-    let idle_ns = occupancy.filter(|_| users <= 1).map(|own| own.span_ns().saturating_sub(own.busy_ns));
+    let user = session.processes.iter().find(|process| process.has_used(id));
     GpuRow {
         host: host.into(),
         index: gpu.index,
@@ -239,7 +239,13 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
         busy_ns: occupancy.map(|occupancy| occupancy.busy_ns),
         busy_percent: occupancy.and_then(|occupancy| percent(occupancy.busy_ns, occupancy.span_ns())),
         gaps: occupancy.map(gap_rows),
-        idle_causes: Some(idle::causes(&session.names, &tallies.breakdown, id, idle_ns)),
+        idle_causes: Some(idle::causes(
+            session,
+            user,
+            &tallies.breakdown,
+            id,
+            occupancy.filter(|_| users <= 1),
+        )),
         users,
         barrier_calls: barriers.map_or(0, |timing| timing.calls),
         barrier_ns: barriers.map_or(0, |timing| timing.total_ns),

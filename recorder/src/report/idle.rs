@@ -77,29 +77,55 @@ fn squeeze(parts: &mut [(Cause, u64)], whole: u64) -> u64 {
     left as u64
 }
 
-/// The causes of one GPU. They add up to `idle_ns`, if that is given: what has not been explained is unknown. More
+/// The parts of `period` that lie before a process's first kernel and after its last, where there is no gap.
+fn ends(session: &Session, process: Option<&Process>, gpu: GpuIndex, period: Interval) -> [u64; 2] {
+    let Some((process, span)) = process.and_then(|process| Some((process, process.span_on(gpu)?))) else {
+        return [0, period.duration()];
+    };
+    // A probe that knows the window explains its first gap too.
+    let first = if session.window.is_some() { period.start } else { span.start };
+    let running = process.running().iter().filter(|kernel| kernel.gpu == gpu);
+    let next = running.map(|kernel| kernel.since).fold(period.end, u64::min);
+    [first.min(period.end).saturating_sub(period.start), next.saturating_sub(span.end.max(period.start))]
+}
+
+/// The causes of one GPU. They add up to the idle time of `occupancy`, if that is given: what has not been explained is unknown. More
 /// is explained only where a gap reaches out of the screen's window, or a kernel was reported too late.
 pub(super) fn causes(
-    names: &Names,
+    session: &Session,
+    process: Option<&Process>,
     breakdown: &Breakdown,
     gpu: GpuIndex,
-    idle_ns: Option<u64>,
+    occupancy: Option<&Occupancy>,
 ) -> Vec<IdleCause> {
+    let (names, idle_ns) = (&session.names, occupancy.map(|own| own.span_ns().saturating_sub(own.busy_ns)));
     let own = breakdown.idle.range((gpu, Cause::Dispatch)..=(gpu, Cause::Unknown));
     let (mut in_ranges, mut parts): (Vec<_>, Vec<_>) = own
         .map(|(&(_, cause), tally)| (cause, tally.total_ns))
         .partition(|(cause, _)| matches!(cause, Cause::HostInRange(_)));
-    let unexplained = idle_ns.map_or(0, |idle_ns| squeeze(&mut parts, idle_ns));
+    let period = occupancy.and_then(|own| own.span).unwrap_or_default();
+    let [before_ns, after_ns] = ends(session, process, gpu, period).map(|ns| ns.min(idle_ns.unwrap_or(0)));
+    let between_ns = idle_ns.map(|ns| (ns - after_ns).saturating_sub(before_ns));
+    let unexplained = between_ns.map_or(0, |ns| squeeze(&mut parts, ns));
+    let ends = [
+        ("before the first kernel", before_ns.min(idle_ns.unwrap_or(0) - after_ns)),
+        ("after the last kernel", after_ns),
+    ];
+    let ends =
+        ends.map(|(detail, total_ns)| IdleCause { cause: "unknown", detail: Some(detail.into()), total_ns });
     let host =
         parts.iter().position(|&(cause, _)| cause == Cause::Host).map_or(0, |place| parts.remove(place).1);
     let in_no_range = squeeze(&mut in_ranges, host);
     let all =
         parts.into_iter().chain(in_ranges).chain([(Cause::Host, in_no_range), (Cause::Unknown, unexplained)]);
-    summed(all.map(|(cause, total_ns)| IdleCause {
-        cause: cause_name(cause),
-        detail: detail(names, cause),
-        total_ns,
-    }))
+    summed(
+        all.map(|(cause, total_ns)| IdleCause {
+            cause: cause_name(cause),
+            detail: detail(names, cause),
+            total_ns,
+        })
+        .chain(ends),
+    )
 }
 
 /// One row for each cause and detail, longest first.
@@ -120,13 +146,12 @@ pub(super) fn of_process<'a>(
     process: &'a Process,
 ) -> impl Iterator<Item = (GpuIndex, IdleCause)> + 'a {
     session.own_occupancy(process).flat_map(move |(gpu, occupancy)| {
-        let idle_ns = occupancy.span_ns().saturating_sub(occupancy.busy_ns);
-        let causes = causes(&session.names, &process.tallies.breakdown, gpu, Some(idle_ns));
+        let causes = causes(session, Some(process), &process.tallies.breakdown, gpu, Some(&occupancy));
         causes.into_iter().map(move |cause| (gpu, cause))
     })
 }
 
-pub(super) fn worst_gaps(session: &Session) -> Vec<WorstGap> {
+pub fn worst_gaps(session: &Session) -> Vec<WorstGap> {
     let (names, began) = (&session.names, session.period().start);
     let mut gaps: Vec<(&Process, &Gap)> = session
         .processes

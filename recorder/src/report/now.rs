@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use crate::kinds::COLLECTIVE;
 use crate::session::{Names, Process, Session};
+use crate::text::printable;
+use crate::units;
 
 /// A collective that has been in flight for this long is probably waiting for somebody.
 const STUCK_NS: u64 = 1_000_000_000;
@@ -28,6 +30,17 @@ pub struct OpenRow {
     pub call_age_ns: Option<u64>,
     pub range: Option<Arc<str>>,
     pub range_age_ns: Option<u64>,
+}
+
+/// Safe to show.
+impl std::fmt::Display for OpenRow {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let inside = [("", &self.call, self.call_age_ns), ("range ", &self.range, self.range_age_ns)];
+        let inside = inside.into_iter().filter_map(|(kind, name, age_ns)| {
+            Some(format!("in {kind}{} for {}", printable(name.as_ref()?), units::time(age_ns?)))
+        });
+        write!(formatter, "thread {} {}", self.thread, inside.collect::<Vec<_>>().join(", "))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -59,6 +59,12 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether there is more to say than that the idle time's cause is unknown.
+    pub fn knows_why(&self) -> bool {
+        let mut causes = self.gpus.iter().flat_map(|gpu| gpu.idle_causes.iter().flatten());
+        !self.findings.is_empty() || causes.any(|idle| idle.cause != "unknown")
+    }
+
     /// If so, an index alone does not tell GPUs apart.
     pub fn has_several_hosts(&self) -> bool {
         self.gpus.iter().any(|gpu| gpu.host != self.gpus[0].host)

@@ -5,14 +5,10 @@ use std::io::{self, Write};
 use super::{IdleCause, ProcessRow, Summary, percent};
 use crate::session::Liveness;
 use crate::text::{brief_name, printable};
-use crate::units;
+use crate::units::time;
 
 const CAUSES_SHOWN: usize = 8;
 const GAPS_SHOWN: usize = 5;
-
-fn time(ns: u64) -> String {
-    units::duration(ns as f64)
-}
 
 /// Such as `api: hipMalloc`.
 pub fn cause_text(cause: &str, detail: Option<&str>) -> String {
@@ -37,7 +33,7 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
             format!("{} of {}", time(span_ns.saturating_sub(busy_ns)), time(span_ns))
         });
         let shared = if gpu.users > 1 {
-            format!("; the own idle time of its {} processes", gpu.users)
+            format!(". The gaps of its {} processes, summed:", gpu.users)
         } else {
             String::new()
         };
@@ -71,7 +67,7 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
 /// Whether a process died, or ended with work in flight.
 pub fn has_unfinished(summary: &Summary) -> bool {
     let is_cut_short = |process: &ProcessRow| match process.liveness {
-        Liveness::Running => false,
+        Liveness::Running | Liveness::OutOfReach => false,
         Liveness::Ended => !process.in_flight.is_empty(),
         Liveness::Vanished => true,
     };
@@ -97,13 +93,7 @@ pub fn write_unfinished(summary: &Summary, out: &mut impl Write) -> io::Result<(
                 brief_name(&kernel.name)
             )?;
         }
-        for open in process.open.iter().flatten() {
-            let inside = [("", &open.call, open.call_age_ns), ("range ", &open.range, open.range_age_ns)];
-            let inside = inside.into_iter().filter_map(|(kind, name, age_ns)| {
-                Some(format!("in {kind}{} for {}", printable(name.as_ref()?), time(age_ns?)))
-            });
-            writeln!(out, "    thread {} {}", open.thread, inside.collect::<Vec<_>>().join(", "))?;
-        }
+        process.open.iter().flatten().try_for_each(|thread| writeln!(out, "    {thread}"))?;
         if process.in_flight.is_empty() {
             writeln!(out, "    no kernel in flight")?;
         }

@@ -19,6 +19,8 @@ pub enum Liveness {
     Ended,
     /// Its connection ended without a goodbye.
     Vanished,
+    /// The way to its machine broke.
+    OutOfReach,
 }
 
 impl Liveness {
@@ -27,6 +29,7 @@ impl Liveness {
             Self::Running => "running",
             Self::Ended => "ended",
             Self::Vanished => "died",
+            Self::OutOfReach => "out of reach",
         }
     }
 }
@@ -59,6 +62,11 @@ impl Process {
 
     pub fn compute_units(&self, gpu: &Gpu) -> Option<u32> {
         self.settings.get(&settings::compute_units_of(gpu.architecture.as_deref()))?.parse().ok()
+    }
+
+    /// From its first kernel on the GPU to its last that has ended.
+    pub fn span_on(&self, gpu: GpuIndex) -> Option<Interval> {
+        self.occupancy.get(&Track::Kernels(gpu))?.span
     }
 
     pub fn has_used(&self, gpu: GpuIndex) -> bool {
@@ -176,9 +184,14 @@ impl Session {
     }
 
     pub fn close(&mut self, place: usize) {
+        self.close_as(place, Liveness::Vanished);
+    }
+
+    /// `fate` is for a process that has not said goodbye.
+    pub fn close_as(&mut self, place: usize, fate: Liveness) {
         let liveness = &mut self.processes[place].liveness;
         if *liveness == Liveness::Running {
-            *liveness = Liveness::Vanished;
+            *liveness = fate;
         }
     }
 

@@ -15,11 +15,16 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn open(scene: &Scene, (columns, rows): (u16, u16), arguments: &[&str]) -> Self {
+    pub fn open(scene: &Scene, size: (u16, u16), arguments: &[&str]) -> Self {
+        Self::run(scene, size, &[&[Scene::rocmtop_path().to_str().unwrap()], arguments].concat())
+    }
+
+    /// Any command.
+    pub fn run(scene: &Scene, (columns, rows): (u16, u16), words: &[&str]) -> Self {
         let pair =
             native_pty_system().openpty(PtySize { rows, cols: columns, ..PtySize::default() }).unwrap();
-        let mut command = CommandBuilder::new(Scene::rocmtop_path());
-        command.args(arguments);
+        let mut command = CommandBuilder::new(words[0]);
+        command.args(&words[1..]);
         command.env_clear();
         command.cwd(scene.path(""));
         scene.variables.iter().for_each(|(name, value)| command.env(name, value));
@@ -45,6 +50,18 @@ impl Terminal {
 
     pub fn is_on_alternate_screen(&self) -> bool {
         self.emulator.lock().unwrap().screen().alternate_screen()
+    }
+
+    pub fn reports_mouse(&self) -> bool {
+        self.emulator.lock().unwrap().screen().mouse_protocol_mode() != vt100::MouseProtocolMode::None
+    }
+
+    pub fn has_colour(&self) -> bool {
+        let emulator = self.emulator.lock().unwrap();
+        let (screen, (rows, columns)) = (emulator.screen(), emulator.screen().size());
+        let mut cells = (0..rows.get())
+            .flat_map(|row| (0..columns.get()).filter_map(move |column| screen.cell(row, column)));
+        cells.any(|cell| [cell.fgcolor(), cell.bgcolor()] != [vt100::Color::Default; 2])
     }
 
     pub fn press(&mut self, keys: &str) {

@@ -46,3 +46,8 @@ fn with_rattler(prefix: &Path, cache: &Path, packages: &[&str]) -> Result<String
     let script = repository().join("tests/testbed/install_conda.py");
     run(Command::new("python3").env("PYTHONPATH", site).arg(script).arg(prefix).arg(cache).args(packages))
 }
+
+/// A Python with PyTorch for the CPU, which is here for `torchrun`.
+pub fn pytorch() -> Result<PathBuf> {
+    install("pytorch", "PyTorch", &["pytorch-cpu", "libblas=*=*openblas"])
+}

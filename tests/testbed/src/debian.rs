@@ -1,4 +1,4 @@
-//! ROCm 7.2 from Debian experimental, with the newer C library that it needs, and babeltrace2.
+//! ROCm 7.2 from Debian experimental, with the newer C library that it needs, and Debian's other programs.
 //!
 //! apt runs on a private state directory, so it needs no root and leaves the system's packages alone.
 
@@ -25,15 +25,16 @@ const PACKAGES: [&str; 10] = [
     "libstdc++6",
 ];
 
+const SERVICES: [&str; 6] =
+    ["libnss-wrapper", "openmpi-bin", "openmpi-common", "openssh-client", "openssh-server", "prometheus"];
+
 /// A ROCm prefix with `lib` and `include`. `roctx` holds the ROCTx library alone, for runtimes that lack it.
 pub fn prefix() -> Result<PathBuf> {
     made_once("rocm-7.2", &PACKAGES.join(" "), |prefix| {
         eprintln!("Unpacking ROCm 7.2 from Debian experimental into {}", prefix.display());
         let state = prefix.join("apt");
         download(&state)?;
-        for package in fs::read_dir(state.join("packages"))? {
-            run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(state.join("root")))?;
-        }
+        extract(&state, &state.join("root"))?;
         // HIP opens its compiler library from `$ORIGIN/../lib`.
         fs::rename(state.join("root/usr/lib/x86_64-linux-gnu"), prefix.join("lib"))?;
         fs::rename(state.join("root/usr/include"), prefix.join("include"))?;
@@ -46,6 +47,31 @@ pub fn prefix() -> Result<PathBuf> {
     })
 }
 
+/// Debian 12's Open MPI, OpenSSH server and Prometheus, unpacked with the libraries that they need. The C and C++
+/// libraries are the system's.
+pub fn services() -> Result<PathBuf> {
+    made_once("services", &SERVICES.join(" "), |root| {
+        eprintln!("Unpacking Open MPI, sshd and Prometheus from Debian 12 into {}", root.display());
+        let state = root.join("apt");
+        let apt = private_apt(&state, &["bookworm"])?;
+        let plan = run(apt(&["--simulate", "--no-install-recommends", "install"]).args(SERVICES))?;
+        let is_systems = |library: &str| {
+            ["libc6=", "libgcc", "libstdc++", "libjs"].iter().any(|start| library.starts_with(start))
+        };
+        let libraries = libraries_in(&plan).into_iter().filter(|library| !is_systems(library));
+        run(apt(&["download"]).args(SERVICES).args(libraries))?;
+        extract(&state, root)?;
+        Ok(fs::remove_dir_all(&state)?)
+    })
+}
+
+fn extract(state: &Path, root: &Path) -> Result<()> {
+    for package in fs::read_dir(state.join("packages"))? {
+        run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;
+    }
+    Ok(())
+}
+
 fn mirror() -> Result<String> {
     if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
         return Ok(mirror);
@@ -56,15 +82,15 @@ fn mirror() -> Result<String> {
     mirror.map(str::to_owned).context("apt knows no Debian mirror; set DEBIAN_MIRROR to the URL of one")
 }
 
-fn download(state: &Path) -> Result<()> {
+/// Makes commands for an apt that has read these suites' lists, and downloads into `state`.
+fn private_apt(state: &Path, suites: &[&str]) -> Result<impl Fn(&[&str]) -> Command> {
     ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing; install debian-archive-keyring");
     for directory in ["lists/partial", "cache/archives/partial", "packages"] {
         fs::create_dir_all(state.join(directory))?;
     }
     let mirror = mirror()?;
-    let sources =
-        ["experimental", "sid"].map(|suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"));
-    fs::write(state.join("sources.list"), sources.concat())?;
+    let sources = suites.iter().map(|suite| format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"));
+    fs::write(state.join("sources.list"), sources.collect::<String>())?;
     fs::write(state.join("status"), "")?;
     let at = state.display();
     let settings = format!(
@@ -78,13 +104,18 @@ fn download(state: &Path) -> Result<()> {
         state.join("apt.conf"),
         settings.lines().map(|line| format!("{}\n", line.trim())).collect::<String>(),
     )?;
-    let apt = |arguments: &[&str]| {
+    let apt = move |arguments: &[&str]| {
         let mut command = Command::new("apt-get");
         command.current_dir(state.join("packages")).arg("-c").arg(state.join("apt.conf")).args(arguments);
         command
     };
 
     run(&mut apt(&["update"]))?;
+    Ok(apt)
+}
+
+fn download(state: &Path) -> Result<()> {
+    let apt = private_apt(state, &["experimental", "sid"])?;
     let plan =
         run(apt(&["--simulate", "-t", "experimental", "--no-install-recommends", "install"]).args(PACKAGES))?;
     let libraries = libraries_in(&plan);

@@ -28,6 +28,11 @@ static TREE: OnceLock<Tree> = OnceLock::new();
 
 /// The stand-in for `path`, if it is one of the driver's.
 pub fn redirect(path: &[u8]) -> Option<CString> {
+    if [&b"/sys/class/drm/"[..], b"/sys/class/kfd/kfd/proc"].iter().any(|start| path.starts_with(start))
+        && let Some(overlay) = std::env::var_os("VGPU_SYSFS")
+    {
+        return CString::new([overlay.as_bytes(), path].concat()).ok();
+    }
     let mounts = [
         ("/sys/devices/virtual/kfd/kfd", "/kfd"),
         ("/sys/class/kfd/kfd", "/kfd"),

@@ -2,10 +2,12 @@
 
 mod probe;
 mod rpt;
+mod screen;
 mod selection;
 
 use std::ffi::{OsString, c_int};
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,15 +17,19 @@ use clap::{ArgGroup, CommandFactory, Parser, Subcommand};
 use rocmtop_recorder::export;
 use rocmtop_recorder::report::{self, Format};
 
+pub use self::screen::{ScreenOptions, Theme};
 pub use self::selection::Selection;
-use crate::commands;
+use crate::{commands, prometheus};
+
 use crate::recording::triggers::Trigger;
 
 const EXAMPLES: &str = "\
 Examples:
   rocmtop -- python train.py              watch a program live
   rocmtop --summary json -- ./app         print a report instead
-  rocmtop --headless -- ./serve           run with the probe; attach later
+    rocmtop --summary why -- ./app          say why the GPU idled
+  rocmtop --attach ssh://node1 --attach ssh://node2
+  rocmtop --headless -- ./serve            run with the probe; attach later
   rocmtop --attach 4242 --duration 5s     report on five seconds of a running program
   rocmtop --record-on gap=1s -- ./app     keep the seconds around each stall
   rocmtop trace.json.gz                   browse a trace: ours, rocprofv3's, rpd's, PyTorch's
@@ -33,7 +39,7 @@ Examples:
 
 Exits with the program's status, with 127 or 126 if it cannot start, and with 2 for rocmtop's own errors.";
 
-/// top for GPU kernels on AMD ROCm: which kernels run, how busy each GPU is, and how it idles.
+/// top for GPU kernels on AMD ROCm: which kernels run, how busy each GPU is, and why it idles.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES, disable_help_subcommand = true)]
 #[command(group(ArgGroup::new("source").args(["program", "files", "attach", "demo"])))]
@@ -49,7 +55,8 @@ pub struct Cli {
     #[arg(last = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
 
-    /// Show running probes: a socket, a directory of sockets, or a pid with its descendants; repeatable
+    /// Show running probes: a socket, a directory of sockets, a pid with its descendants, ssh://HOST, or
+    /// exec:COMMAND, where the command starts a rocmtop elsewhere; repeatable
     #[arg(long, value_name = "TARGET")]
     pub attach: Vec<OsString>,
 
@@ -57,7 +64,7 @@ pub struct Cli {
     #[arg(long)]
     pub demo: bool,
 
-    /// Print a report instead of drawing: rpt-style (the default), json or csv
+    /// Print a report instead of drawing: rpt-style (the default), json, csv or why
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "rpt-style")]
     pub summary: Option<Format>,
 
@@ -85,9 +92,21 @@ pub struct Cli {
     #[arg(long, requires = "program", conflicts_with_all = ["files", "attach", "demo"])]
     pub headless: bool,
 
+    /// Serve metrics for Prometheus at this port on loopback, or at ADDRESS:PORT
+    #[arg(long, value_name = "ADDR", value_parser = prometheus::parse_address)]
+    #[arg(conflicts_with_all = ["files", "demo", "delay", "duration"])]
+    pub prometheus: Option<SocketAddr>,
+
+    /// Carry this machine's probes over standard input and output. --attach exec: adds it
+    #[arg(long, hide_short_help = true, conflicts_with_all = ["files", "demo", "program"])]
+    pub stdio: bool,
+
     /// Where the probes' sockets go [env: ROCMTOP_SOCKET_DIR]
     #[arg(long, global = true, value_name = "DIR")]
     pub socket_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub screen: ScreenOptions,
 
     #[command(flatten)]
     pub selection: Selection,
@@ -123,6 +142,10 @@ pub enum Command {
     },
     /// Say what will work on this machine, and why not the rest
     Doctor,
+    /// Print a script that completes rocmtop's arguments in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
     #[command(hide = true)]
     InternalDispatch { library: PathBuf },
     #[command(hide = true)]

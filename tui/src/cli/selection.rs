@@ -9,7 +9,7 @@ use rocmtop_recorder::bounds::{Bounds, Steps};
 
 use super::{parse_length, parse_time};
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Part of a run", group(ArgGroup::new("marker").args(["range", "step"]).multiple(true)))]
 pub struct Selection {
     /// Start this long after the launch, the attach or the file's start, such as 30s

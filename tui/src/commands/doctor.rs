@@ -15,7 +15,7 @@ use crate::cli::Cli;
 use crate::hub::Hub;
 use crate::launch::{Launch, Streams, probe};
 use crate::source::socket::LauncherSocket;
-use crate::{diagnosis, output};
+use crate::{diagnosis, machine, output};
 
 #[derive(Default)]
 struct Checks {
@@ -87,20 +87,7 @@ pub fn run(cli: &Cli) -> Result<u8> {
 
 /// The chips in the driver's topology.
 fn gpus() -> Result<Vec<String>> {
-    let node = |number: u32| {
-        std::fs::read_to_string(format!("/sys/class/kfd/kfd/topology/nodes/{number}/properties"))
-    };
-    // A container may not read the nodes of other containers' GPUs.
-    let nodes = (0..)
-        .map(node)
-        .take_while(|read| !read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound));
-    let version = |text: String| {
-        text.lines().find_map(|line| line.strip_prefix("gfx_target_version ")?.parse::<u32>().ok())
-    };
-    let versions = nodes.take(1024).flatten().filter_map(version).filter(|&version| version != 0);
-    let chips: Vec<_> = versions
-        .map(|version| format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100))
-        .collect();
+    let chips: Vec<_> = machine::topology().into_iter().map(|node| node.architecture).collect();
     ensure!(!chips.is_empty(), "the driver lists no GPU; see `dmesg | grep amdgpu`");
     Ok(chips)
 }

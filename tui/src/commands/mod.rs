@@ -1,8 +1,10 @@
 //! One module for each thing that the command line can ask for. Each returns the exit status.
 
+mod attach;
 pub mod diff;
 pub mod doctor;
 pub mod env;
 pub mod export;
+pub mod manual;
 mod plan;
 pub mod watch;

@@ -18,6 +18,8 @@ use crate::recording::counted::Counted;
 use crate::recording::triggers::Triggers;
 use crate::recording::{Purpose, Reach, Recording};
 use crate::source::files::Files;
+use crate::timeline::source::Scratch;
+use crate::{prometheus, say};
 
 pub struct Plan<'a> {
     cli: &'a Cli,
@@ -35,6 +37,15 @@ impl<'a> Plan<'a> {
         let mut hub = Hub::new(window, cli.shows_screen().then(|| Live::watching_since(started)));
         let mut plan = Self { cli, started, scratch: None, record: None };
         hub.format = cli.format;
+        if let Some(address) = cli.prometheus {
+            say(&format!(
+                "serving metrics at http://{}/metrics",
+                prometheus::serve(address, hub.inputs.clone())?
+            ));
+        }
+        if cli.shows_screen() {
+            hub.parting = Scratch::start(&mut hub, Purpose::Parting).ok();
+        }
         hub.triggers = (!cli.record_on.is_empty())
             .then(|| Triggers::new(&cli.record_on, None, cli.record_limit, started));
         for number in cli.trigger_signals() {

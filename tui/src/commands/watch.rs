@@ -3,29 +3,28 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use rocmtop_protocol::{endpoint, now_ns};
+use anyhow::{Context, Result};
+use rocmtop_protocol::endpoint;
+use rocmtop_recorder::Sink;
 use rocmtop_recorder::report::Summary;
-use tokio::signal::unix::{SignalKind, signal};
 
+use super::attach;
 use super::plan::Plan;
 use crate::cli::Cli;
-use crate::diagnosis::{HOW_TO_START, Silence};
+use crate::clock::now_ns;
 use crate::hub::Hub;
 use crate::launch::{Launch, Streams};
 use crate::live::Live;
 use crate::output::{self, Report};
 use crate::recording::Recording;
 use crate::recording::paths::refuse_to_overwrite;
-use crate::screen::{self, Title};
-use crate::source::attach::Target;
+use crate::screen::{self, Start, Title};
 use crate::source::files::{self, DEMO_LABEL, Files};
 use crate::source::socket::LauncherSocket;
+use crate::timeline::Builder;
 use crate::{FAILURE, rtg, say};
 
-/// Lets the probes hear of a window before it begins.
-const WINDOW_LEAD_NS: u64 = 100_000_000;
-const FOREVER: Duration = Duration::MAX;
+pub(super) const FOREVER: Duration = Duration::MAX;
 
 pub async fn run(cli: &Cli) -> Result<u8> {
     cli.summary_file.as_deref().map(output::check_writable).transpose()?;
@@ -37,26 +36,20 @@ pub async fn run(cli: &Cli) -> Result<u8> {
     if cli.demo || !cli.files.is_empty() {
         return browse(cli).await;
     }
-    let socket_dir = || {
-        endpoint::socket_dir(cli.socket_dir.as_deref())
-            .context("no directory for sockets; name one with --socket-dir")
-    };
-    if !cli.program.is_empty() {
-        return launch(cli, &socket_dir()?).await;
-    }
-    if cli.attach.is_empty() {
-        let socket_dir = socket_dir()?;
-        return attach(cli, vec![Target::Directory(socket_dir.clone())], Some(&socket_dir)).await;
-    }
-    attach(cli, cli.attach.iter().map(|text| Target::parse(text)).collect::<Result<_>>()?, None).await
+    if cli.program.is_empty() { attach::run(cli).await } else { launch(cli, &socket_dir(cli)?).await }
 }
 
-fn summary_path(cli: &Cli, hub: &Hub) -> Option<PathBuf> {
+pub(super) fn socket_dir(cli: &Cli) -> Result<PathBuf> {
+    endpoint::socket_dir(cli.socket_dir.as_deref())
+        .context("no directory for sockets; name one with --socket-dir")
+}
+
+pub(super) fn summary_path(cli: &Cli, hub: &Hub) -> Option<PathBuf> {
     let pid = hub.program.as_ref().map_or(std::process::id(), |program| program.pid);
     cli.summary_file.as_deref().map(|template| output::expand(template, pid))
 }
 
-fn deliver(cli: &Cli, hub: &Hub, report: &Report) -> Result<()> {
+pub(super) fn deliver(cli: &Cli, hub: &Hub, report: &Report) -> Result<()> {
     let file = summary_path(cli, hub);
     if cli.headless && cli.summary.is_none() && file.is_none() {
         report.warnings.iter().for_each(|warning| say(warning));
@@ -73,7 +66,7 @@ async fn browse(cli: &Cli) -> Result<u8> {
     let mut hub = Hub::new(None, cli.shows_screen().then(Live::default));
     if cli.demo && cli.shows_screen() && cli.selection.step.is_none() {
         files::play_demo(&hub)?;
-        return Ok(screen::run(&mut hub, Title::Demo).await?.status());
+        return Ok(screen::run(&mut hub, Title::Demo, Start::of(cli)).await?.status());
     }
     let files = if cli.demo {
         Files::demo(&cli.selection)?
@@ -81,18 +74,19 @@ async fn browse(cli: &Cli) -> Result<u8> {
         Files::open(&cli.files, &cli.selection).map_err(files::suggest_running)?
     };
     let wants_report = !cli.shows_screen() || cli.summary_file.is_some();
+    let mut timeline = cli.shows_screen().then(Builder::default);
+    let sinks = timeline.iter_mut().map(|builder| builder as &mut dyn Sink).collect();
     let layout =
-        files.load(&mut hub, &cli.probe.filters(), cli.rpt_options().filter(|_| wants_report), Vec::new())?;
+        files.load(&mut hub, &cli.probe.filters(), cli.rpt_options().filter(|_| wants_report), sinks)?;
     if cli.demo {
         hub.session.note(DEMO_LABEL, false);
     }
     let mut status = 0;
-    if cli.shows_screen() {
+    if let Some(timeline) = timeline {
         let names: Vec<_> = cli.files.iter().map(|path| path.display().to_string()).collect();
-        status =
-            screen::run(&mut hub, if cli.demo { Title::Demo } else { Title::Recording(names.join(" ")) })
-                .await?
-                .status();
+        let title = if cli.demo { Title::Demo } else { Title::Recording(names.join(" ")) };
+        let start = Start { timeline: Some(timeline.finish(&hub.session)), ..Start::of(cli) };
+        status = screen::run(&mut hub, title, start).await?.status();
     }
     if wants_report {
         let report = Report::new(&hub.summary(), layout, cli)?;
@@ -120,6 +114,9 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
         rtg::explain(cli);
         hub.add_recording(Recording::per_process(files, started, hub.session.window))?;
     }
+    if cli.shows_screen() || cli.prometheus.is_some() {
+        hub.watch_machine();
+    }
     let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
     let streams = if cli.shows_screen() { Streams::Spooled } else { Streams::Shared };
     let program = Launch { command: &cli.program, socket_dir, cli, streams }
@@ -140,7 +137,7 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
 
     let (mut ending, mut of_window) = (Ok(screen::Ending::Quit), None);
     if cli.shows_screen() {
-        ending = screen::run(&mut hub, Title::Live(command)).await;
+        ending = screen::run(&mut hub, Title::Live(command), Start::of(cli)).await;
     } else {
         of_window = conclude_early(cli, &mut plan, &mut hub).await;
         hub.run_until(FOREVER, |hub| !hub.program_is_running()).await;
@@ -164,12 +161,12 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
 }
 
 /// Whether the part of the run that was asked for is over, and its kernels have been reported.
-fn has_its_part(hub: &Hub) -> bool {
+pub(super) fn has_its_part(hub: &Hub) -> bool {
     let is_past = |end: u64| hub.has_links() && hub.all_report(|process| process.complete_until() >= end);
     hub.session.window.is_some_and(|window| is_past(window.end)) || has_its_count(hub)
 }
 
-fn has_its_count(hub: &Hub) -> bool {
+pub(super) fn has_its_count(hub: &Hub) -> bool {
     hub.counted.as_ref().is_some_and(|counted| counted.is_over(&hub.session))
 }
 
@@ -184,86 +181,4 @@ async fn conclude_early(cli: &Cli, plan: &mut Plan<'_>, hub: &mut Hub) -> Option
         _ = report.save(&path);
     }
     Some(outcome)
-}
-
-/// `last_run_in` is where to look for a report if nothing is running.
-async fn attach(cli: &Cli, targets: Vec<Target>, last_run_in: Option<&Path>) -> Result<u8> {
-    let started = now_ns()
-        + if cli.selection.is_bounded() || cli.selection.step.is_some() || cli.needs_every_event() {
-            WINDOW_LEAD_NS
-        } else {
-            0
-        };
-    let (mut plan, mut hub) = Plan::new(cli, started)?;
-    let title = Title::Live(targets.iter().map(Target::to_string).collect::<Vec<_>>().join(", "));
-    let is_snapshot = !cli.shows_screen()
-        && hub.session.window.is_none()
-        && cli.record.is_none()
-        && !cli.needs_every_event()
-        && hub.steps.is_none()
-        && hub.triggers.is_none();
-    hub.targets = targets;
-    match (hub.scan().map(Target::silence), last_run_in) {
-        (None, _) => {}
-        (Some(Silence::ForNow(_)), _) if cli.shows_screen() => {}
-        (Some(_), Some(socket_dir)) if is_snapshot => return report_last_run(cli, &hub, socket_dir),
-        (Some(Silence::ForNow(reason) | Silence::ForGood(reason)), _) => bail!(reason),
-    }
-    plan.start_recording(&mut hub, std::process::id(), cli.selection.delay.is_none())?;
-
-    let mut status = 0;
-    if cli.shows_screen() {
-        status = screen::run(&mut hub, title).await?.status();
-    } else {
-        if !hub.run_until(Duration::from_secs(5), |hub| hub.all_report(|_| true)).await {
-            hub.session.note("a probe does not answer; its process may be stopped", true);
-        }
-        if hub.session.processes.iter().all(|process| process.status.is_none()) {
-            let reason = hub.session.notes.first().map_or("the process ended", |note| &note.text);
-            return Err(anyhow!("cannot attach: {reason}"));
-        }
-        if !is_snapshot {
-            follow(&mut hub).await?;
-        }
-    }
-    let (_, report) = plan.conclude(&mut hub)?;
-    if !hub.session.processes.is_empty() {
-        deliver(cli, &hub, &report)?;
-    }
-    Ok(if hub.recording_failed { FAILURE } else { status })
-}
-
-/// Runs until the window is over, the processes have ended, or the user has had enough.
-async fn follow(hub: &mut Hub) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let end = hub.session.window.map_or(u64::MAX, |window| window.end);
-    if end == u64::MAX && hub.counted.is_none() {
-        say("following until the program ends; Ctrl-C stops here and reports");
-    }
-    let until_the_end = async {
-        hub.run_until(FOREVER, |hub| !hub.has_links() || now_ns() > end || has_its_count(hub)).await;
-        // A large flight recorder may take longer to arrive than the window lasts.
-        hub.run_until(Duration::from_secs(60), |hub| {
-            hub.recordings.iter().all(|recording| !recording.is_taking_past())
-        })
-        .await;
-        // Kernels that straddle the end get a moment to finish.
-        hub.run_until(Duration::from_secs(1), |hub| !hub.has_links() || has_its_part(hub)).await;
-    };
-    tokio::select! {
-        () = until_the_end => {}
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    Ok(())
-}
-
-fn report_last_run(cli: &Cli, hub: &Hub, socket_dir: &Path) -> Result<u8> {
-    let report = Report::of_last_run(socket_dir, cli.summary.unwrap_or_default());
-    let report = report.with_context(|| {
-        format!("no probe is running, and there is no earlier run to report. {HOW_TO_START}")
-    })?;
-    say("no probe is running, so this is the last run");
-    report.deliver(summary_path(cli, hub).as_deref())?;
-    Ok(0)
 }

@@ -5,29 +5,39 @@ mod recordings;
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rocmtop_protocol::{Control, Hello, Interval, Message, Past, Subscription};
 use rocmtop_recorder::bounds::Steps;
 use rocmtop_recorder::export::Format;
 use rocmtop_recorder::report::Summary;
+use rocmtop_recorder::session::Liveness;
 use rocmtop_recorder::{Session, Sink};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::diagnosis::{self, Silence};
 use crate::launch::Program;
 use crate::live::Live;
-use crate::recording::Recording;
+use crate::machine::{self, Machine, WantsUsers};
+use crate::prometheus::Metrics;
 use crate::recording::counted::Counted;
 use crate::recording::triggers::Triggers;
+use crate::recording::{Purpose, Recording};
 use crate::source::attach::{self, Target};
+use crate::source::relay::{Relay, Route};
 use crate::source::socket::{Connection, LinkId};
+use crate::timeline::source::Scratch;
 
 const RESCAN: Duration = Duration::from_millis(500);
 
 pub enum Input {
-    /// A probe has called the launcher.
-    Connected(UnixStream),
+    /// A probe has called the launcher, or a relay has found one.
+    Connected(UnixStream, Route),
+    RelayBroke(String),
+    Machine(Machine),
+    /// Prometheus asks for the metrics.
+    Scrape(oneshot::Sender<String>),
     Message(LinkId, Message),
     /// With what went wrong, if anything did.
     Closed(LinkId, Option<String>),
@@ -64,6 +74,17 @@ pub struct Hub {
     /// The recordings that were written to their end.
     pub recorded: Vec<PathBuf>,
     pub recording_failed: bool,
+    /// See [`Purpose::Parting`].
+    pub parting: Option<Scratch>,
+    /// By host.
+    pub machines: BTreeMap<String, Machine>,
+    /// Counts the inputs, so that the screen knows when nothing has changed.
+    pub heard: u64,
+    /// How many relays still work, and why one of them has no probes.
+    pub relays: usize,
+    pub far_silence: Option<String>,
+    watcher: Option<(std::thread::Thread, WantsUsers)>,
+    metrics: Metrics,
     pub inputs: Inputs,
     receiver: mpsc::Receiver<Input>,
     links: BTreeMap<LinkId, Link>,
@@ -88,6 +109,13 @@ impl Hub {
             recordings: Vec::new(),
             recorded: Vec::new(),
             recording_failed: false,
+            parting: None,
+            machines: BTreeMap::new(),
+            heard: 0,
+            relays: 0,
+            far_silence: None,
+            watcher: None,
+            metrics: Metrics::default(),
             inputs,
             receiver,
             links: BTreeMap::new(),
@@ -127,7 +155,8 @@ impl Hub {
             let mut answered = false;
             for path in self.targets[index].sockets() {
                 if !self.called.contains_key(&path)
-                    && let Some(link) = attach::connect(&path).and_then(|stream| self.connect(stream))
+                    && let Some(link) =
+                        attach::connect(&path).and_then(|stream| self.connect(stream, Route::local()))
                 {
                     self.called.insert(path.clone(), link);
                 }
@@ -141,12 +170,38 @@ impl Hub {
     fn subscription(&self) -> Subscription {
         Subscription {
             window: self.session.window,
-            events: !self.recordings.is_empty() || self.steps.is_some(),
+            events: self.recordings.iter().any(|recording| recording.purpose != Purpose::Parting)
+                || self.steps.is_some(),
         }
     }
 
-    fn connect(&mut self, stream: UnixStream) -> Option<LinkId> {
-        let opened = Connection::open(stream, &self.greeting(), self.inputs.clone());
+    pub fn add_relay(&mut self, mut relay: Relay) {
+        for probe in std::mem::take(&mut relay.probes) {
+            self.connect(probe, relay.route.clone());
+        }
+        self.relays += 1;
+        self.far_silence = self.far_silence.take().or(relay.silence.take());
+        tokio::spawn(relay.run(self.inputs.clone()));
+    }
+
+    /// Starts reading this machine's telemetry.
+    pub fn watch_machine(&mut self) {
+        let (wants_users, inputs) = (WantsUsers::default(), self.inputs.clone());
+        let report = move |machine| inputs.blocking_send(Input::Machine(machine)).is_ok();
+        self.watcher = Some((machine::watch(wants_users.clone(), report), wants_users));
+    }
+
+    pub fn look_for_users(&self, is_wanted: bool) {
+        if let Some((thread, wants_users)) = &self.watcher
+            && !wants_users.swap(is_wanted, Relaxed)
+            && is_wanted
+        {
+            thread.unpark();
+        }
+    }
+
+    fn connect(&mut self, stream: UnixStream, route: Route) -> Option<LinkId> {
+        let opened = Connection::open(stream, route, &self.greeting(), self.inputs.clone());
         let (id, connection) = opened
             .inspect_err(|error| self.session.note(format!("a probe could not be heard: {error}"), true))
             .ok()?;
@@ -155,8 +210,19 @@ impl Hub {
     }
 
     pub fn accept(&mut self, input: Input) {
+        self.heard += 1;
         match input {
-            Input::Connected(stream) => _ = self.connect(stream),
+            Input::Connected(stream, route) => _ = self.connect(stream, route),
+            Input::RelayBroke(news) => {
+                self.relays -= 1;
+                self.session.note(news, true);
+            }
+            Input::Machine(mut machine) => {
+                // A relay into a container may describe this machine too, without its users.
+                machine.users = machine.users.or_else(|| self.machines.remove(&machine.host)?.users);
+                self.machines.insert(machine.host.clone(), machine);
+            }
+            Input::Scrape(reply) => _ = reply.send(self.metrics.page(&self.session, self.machines.values())),
             Input::Message(link, Message::Hello(hello)) => self.welcome(link, hello),
             Input::Message(link, message) => self.hear(link, message),
             Input::Closed(link, problem) => self.close(link, problem),
@@ -205,6 +271,12 @@ impl Hub {
 
     fn close(&mut self, id: LinkId, problem: Option<String>) {
         let Some(link) = self.links.remove(&id) else { return };
+        if link.connection.as_ref().is_some_and(|connection| connection.route.is_broken()) {
+            return link
+                .process
+                .into_iter()
+                .for_each(|place| self.session.close_as(place, Liveness::OutOfReach));
+        }
         let refusal = link
             .process
             .is_none()
@@ -221,6 +293,16 @@ impl Hub {
 
     pub fn has_pending_input(&self) -> bool {
         !self.receiver.is_empty()
+    }
+
+    /// Whether a probe that starts later would be found.
+    pub fn can_get_more(&self) -> bool {
+        self.relays > 0
+            || self.targets.iter().any(|target| match target {
+                Target::Directory(_) => true,
+                Target::Process(pid) => crate::procfs::directory(*pid).exists(),
+                Target::Socket(_) => false,
+            })
     }
 
     pub fn has_links(&self) -> bool {
@@ -248,6 +330,8 @@ impl Hub {
             Some(Program { obstacle: Some(obstacle), .. }) => return Some(obstacle.clone()),
             Some(Program { status: Some(_), .. }) => return Some(diagnosis::after_exit()),
             Some(program) => diagnosis::of_process(program.pid),
+            None if self.far_silence.is_some() => return self.far_silence.clone(),
+            None if self.relays > 0 => return Some("the probes have not answered yet".into()),
             None => self
                 .targets
                 .first()

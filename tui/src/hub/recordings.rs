@@ -4,16 +4,20 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use rocmtop_protocol::{Control, Note, now_ns};
+use rocmtop_protocol::{Control, Note};
 use rocmtop_recorder::Session;
 use rocmtop_recorder::export::Format;
 
 use super::Hub;
+use crate::clock::now_ns;
 use crate::recording::{Purpose, Reach, Recording, paths};
 use crate::say;
 
 /// How long a recording's end waits for a probe that does not answer.
 const PATIENCE_NS: u64 = 5_000_000_000;
+
+/// Past this, processes that start are not asked for their past at exit.
+const MAX_PARTING_BYTES: u64 = 64 << 20;
 
 impl Hub {
     /// `None` for `rocmtop-HOST-TIME.EXT`.
@@ -38,7 +42,11 @@ impl Hub {
 
     /// What a probe that connects now is told.
     pub(super) fn greeting(&self) -> Vec<Control> {
-        let at_exit = self.triggers.as_ref().map(|_| Control::RecallAtExit);
+        let has_room = |recording: &Recording| {
+            recording.purpose == Purpose::Parting && recording.bytes() < MAX_PARTING_BYTES
+        };
+        let at_exit = (self.triggers.is_some() || self.recordings.iter().any(has_room))
+            .then_some(Control::RecallAtExit);
         [Control::Subscribe(self.subscription())]
             .into_iter()
             .chain(self.recordings.iter().filter_map(recall))
@@ -111,7 +119,11 @@ impl Hub {
             }
             let Recording { path, purpose, .. } = self.recordings.remove(place);
             match outcome {
-                Ok(_) => self.recorded.extend((purpose != Purpose::Scratch).then_some(path)),
+                Ok(_) => self
+                    .recorded
+                    .extend((!matches!(purpose, Purpose::Scratch | Purpose::Parting)).then_some(path)),
+                // Nobody asked for it.
+                Err(_) if purpose == Purpose::Parting => {}
                 Err(error) => {
                     let news = format!(
                         "recording to {} stopped: {error}. What was written can be read",
@@ -135,5 +147,6 @@ impl Hub {
 }
 
 fn recall(recording: &Recording) -> Option<Control> {
-    if let Reach::Past(request) = recording.from { Some(Control::Recall { request }) } else { None }
+    let Reach::Past(request) = recording.from else { return None };
+    (recording.purpose != Purpose::Parting).then_some(Control::Recall { request })
 }

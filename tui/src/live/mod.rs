@@ -3,12 +3,17 @@
 //! Time here is the probes' own, so a recording plays the same way. Kernels that are still running count as
 //! busy from their estimated start.
 
+mod kernels;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rocmtop_protocol::*;
 use rocmtop_recorder::Session;
 use rocmtop_recorder::report::Scope;
 use rocmtop_recorder::session::{Added, Process};
+
+use self::kernels::Kernels;
+pub use self::kernels::Rest;
 
 pub const WINDOW_NS: u64 = 10_000_000_000;
 const SLICE_NS: u64 = 250_000_000;
@@ -21,7 +26,9 @@ const STALE_NS: u64 = 1_000_000_000;
 #[derive(Clone, Default)]
 struct Slice {
     period: Interval,
+    /// The slices of the window have their kernels in [`Kernels`], and here only the ids.
     tallies: Tallies,
+    kernels: Vec<Id>,
     occupancy: BTreeMap<GpuIndex, Occupancy>,
 }
 
@@ -97,6 +104,10 @@ pub struct Live {
     timelines: BTreeMap<GpuIndex, Timeline>,
     /// The last is being filled, and ends at the present.
     slices: VecDeque<Slice>,
+    slices_begun: u64,
+    kernels: Kernels,
+    /// What histories count from.
+    began: u64,
     /// The slices since a reset that have left `slices`.
     since_reset: Option<Slice>,
     pub history: BTreeMap<GpuIndex, History>,
@@ -110,16 +121,20 @@ impl Live {
     pub fn add(&mut self, session: &Session, place: usize, added: &Added) {
         let since = session.processes[place].hello.since;
         if self.slices.is_empty() {
-            self.slices.push_back(Slice::starting_at(since.max(self.watching_since)));
+            self.began = since.max(self.watching_since);
+            self.slices.push_back(Slice::starting_at(self.began));
         }
         match added {
             Added::Tallies(tallies) => {
                 let is_backlog = self.heard_from.insert(place) && since < self.watching_since;
-                self.slices
-                    .back_mut()
-                    .filter(|_| !is_backlog)
-                    .into_iter()
-                    .for_each(|slice| slice.tallies.merge(tallies));
+                let Some(slice) = self.slices.back_mut().filter(|_| !is_backlog) else { return };
+                slice.tallies.merge_all_but_kernels(tallies);
+                let since_start_ns = session.processes[place].heard_at().saturating_sub(self.began);
+                for (&(_, id), tally) in &tallies.kernels {
+                    if self.kernels.add(id, &tally.timing, self.slices_begun, since_start_ns) {
+                        slice.kernels.push(id);
+                    }
+                }
             }
             Added::Busy(list) => {
                 for busy in list {
@@ -165,9 +180,15 @@ impl Live {
                     .push(Bin { busy_ns: occupancy.busy_ns, span_ns: slice.period.duration() });
             }
             self.slices.push_back(Slice::starting_at(present));
+            self.slices_begun += 1;
         }
         while let Some(old) = self.slices.pop_front_if(|slice| present - slice.period.end >= WINDOW_NS) {
             self.since_reset.iter_mut().for_each(|since_reset| since_reset.append(&old));
+            for (id, timing) in old.kernels.iter().filter_map(|&id| Some((id, self.kernels.expire(id)?))) {
+                self.since_reset
+                    .iter_mut()
+                    .for_each(|kept| kept.tallies.kernels.entry((0, id)).or_default().timing.merge(&timing));
+            }
         }
     }
 
@@ -177,22 +198,33 @@ impl Live {
             let fresh = Slice::starting_at(self.present());
             (self.slices, self.since_reset) = ([fresh.clone()].into(), Some(fresh));
             self.history.clear();
+            (self.kernels, self.began) = (Kernels::default(), self.present());
         }
     }
 
-    fn joined(&self, earlier: Option<&Slice>) -> Slice {
+    /// Kernels are not told apart by GPU.
+    fn joined(&self, earlier: Option<&Slice>, kernels: usize) -> (Slice, Rest) {
         let mut slices = earlier.into_iter().chain(&self.slices);
         let mut joined = slices.next().cloned().unwrap_or_default();
         slices.for_each(|slice| joined.append(slice));
-        joined
+        let (top, rest) = self.kernels.top(kernels);
+        top.for_each(|(id, tally)| joined.tallies.kernels.entry((0, id)).or_default().merge(&tally));
+        (joined, rest)
     }
 
-    pub fn window(&self, session: &Session) -> Scope {
-        self.joined(None).into_scope(session)
+    /// With at most so many kernels, the longest.
+    pub fn window(&self, session: &Session, kernels: usize) -> (Scope, Rest) {
+        let (joined, rest) = self.joined(None, kernels);
+        (joined.into_scope(session), rest)
     }
 
     pub fn since_reset(&self, session: &Session) -> Option<Scope> {
-        Some(self.joined(Some(self.since_reset.as_ref()?)).into_scope(session))
+        Some(self.joined(Some(self.since_reset.as_ref()?), usize::MAX).0.into_scope(session))
+    }
+
+    /// A kernel's calls since the start or the reset, in bins of the given length.
+    pub fn kernel_history(&self, kernel: Id) -> (Vec<Sum>, u64) {
+        self.kernels.history(kernel, self.present().saturating_sub(self.began))
     }
 
     /// One figure of a counter on a GPU, summed over `processes`.

@@ -9,12 +9,13 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use rocmtop_protocol::{Event, Hello, Interval, Message, Note, Past, Status, now_ns};
+use rocmtop_protocol::{Event, Hello, Interval, Message, Note, Past, Status};
 use rocmtop_recorder::Session;
 use rocmtop_recorder::export::{self, Export, Format, Options, PerProcess};
 use rocmtop_recorder::native::Header;
 use rocmtop_recorder::session::{Liveness, Process};
 
+use crate::clock::now_ns;
 use crate::rtg;
 
 /// How much a recording can lose if the viewer is killed.
@@ -27,8 +28,10 @@ pub enum Purpose {
     Triggered,
     /// By rtg_tracer's variables.
     Rtg,
-    /// A temporary file that the report is made from.
+    /// A temporary file that the report or the timeline is made from.
     Scratch,
+    /// The flight recorders of processes that end, for the timeline. It asks nothing of running ones.
+    Parting,
 }
 
 #[derive(Clone, Copy, PartialEq)]

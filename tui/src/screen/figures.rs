@@ -3,13 +3,18 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rocmtop_recorder::report::{Scope, Summary};
+use rocmtop_recorder::report::{Analysis, Scope, Summary};
 
+use rocmtop_recorder::session::Process;
+
+use super::page::Page;
 use super::state::Span;
 use super::terminal_text;
 use crate::hub::Hub;
-use crate::live::{Bin, Live};
+use crate::live::{Bin, Live, Rest};
+use crate::machine::Machine;
 use crate::source::files::DEMO_LABEL;
+use crate::timeline::source::Source;
 
 const OUTPUT_TAIL_BYTES: u64 = 128 << 10;
 
@@ -31,6 +36,10 @@ pub struct Counters {
 #[derive(Default)]
 pub struct Figures {
     pub summary: Summary,
+    /// The kernels that `summary` lacks.
+    pub rest: Rest,
+    /// Follows `summary.processes`.
+    pub gpus_of_processes: Vec<Vec<u32>>,
     pub label: &'static str,
     /// Whether the histories are of the whole run, to be squeezed to fit, and not the latest part of it.
     pub is_whole: bool,
@@ -43,13 +52,22 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn of(hub: &Hub, span: Span) -> Self {
+    /// It has at least the `kernels` longest kernels.
+    pub fn of(hub: &Hub, span: Span, kernels: usize) -> Self {
         let (session, Some(live)) = (&hub.session, &hub.live) else { return Self::default() };
-        let (scope, label) = match span {
-            Span::Window => (live.window(session), "last"),
-            Span::Whole => live
-                .since_reset(session)
-                .map_or_else(|| (Scope::whole(session, true), "whole run"), |scope| (scope, "since reset")),
+        let ((scope, rest), label) = match span {
+            Span::Window => (live.window(session, kernels), "last"),
+            Span::Whole if let Some(scope) = live.since_reset(session) => {
+                ((scope, Rest::default()), "since reset")
+            }
+            Span::Whole => ((Scope::whole(session, true), Rest::default()), "whole run"),
+        };
+        let gpus_of = |process: &Process| {
+            let used = (0..).zip(&session.names.gpus).filter(|&(id, _)| process.has_used(id));
+            used.map(|(_, (_, gpu))| gpu.index)
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect()
         };
         let (mut summary, is_whole) = (Summary::for_screen(session, &scope), span == Span::Whole);
         hub.add_steps(&mut summary);
@@ -88,6 +106,8 @@ impl Figures {
                 .iter()
                 .fold(0, |sum, process| process.tallies.lost.saturating_add(sum)),
             counters_are_past: is_over,
+            rest,
+            gpus_of_processes: session.processes.iter().map(gpus_of).collect(),
             summary,
             label,
             is_whole,
@@ -101,6 +121,17 @@ pub struct Context {
     /// Such as `running`, or `exited 0`.
     pub status: String,
     pub is_over: bool,
+    /// Whether the source is probes, even ones that have ended.
+    pub is_live: bool,
+    pub picks: bool,
+    pub machines: Vec<Machine>,
+    /// These two stand still during a pause.
+    pub analysis: Analysis,
+    pub page: Option<Page>,
+    pub timeline: Source,
+    pub timeline_is_stale: bool,
+    /// It was fetched after the run's end.
+    pub timeline_is_final: bool,
     pub can_record: bool,
     pub program_is_running: bool,
     /// Why nothing has arrived.
@@ -114,15 +145,21 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn refresh(&mut self, hub: &Hub, title: &Title) {
+    /// True if the program has written something.
+    pub fn refresh(&mut self, hub: &Hub, title: &Title) -> bool {
+        self.is_live = matches!(title, Title::Live(_));
+        if !self.machines.iter().eq(hub.machines.values()) {
+            self.machines = hub.machines.values().cloned().collect();
+        }
         let (live, known) = (hub.session.live_processes().count(), hub.session.processes.len());
         self.program_is_running = hub.program_is_running();
         self.is_over = hub.is_from_files
             || (live == 0 && !self.program_is_running && (known > 0 || hub.program.is_some()));
-        self.can_record = matches!(title, Title::Live(_)) && !self.is_over;
+        self.can_record = self.is_live && !self.is_over;
         let (Title::Live(name) | Title::Recording(name)) = title else {
             self.title = DEMO_LABEL.into();
-            return self.status = if self.is_over { "ended" } else { "playing" }.into();
+            self.status = if self.is_over { "ended" } else { "playing" }.into();
+            return false;
         };
         self.title.clone_from(name);
         self.status = match (title, hub.program.as_ref().and_then(|program| program.status)) {
@@ -147,6 +184,8 @@ impl Context {
             self.output_bytes = spool.length();
             self.output =
                 Some(terminal_text::lines(&String::from_utf8_lossy(&spool.tail(OUTPUT_TAIL_BYTES))));
+            return true;
         }
+        false
     }
 }

@@ -2,7 +2,7 @@
 
 use rocmtop_recorder::text::printable;
 pub use rocmtop_recorder::text::short_name;
-pub use rocmtop_recorder::units::{bytes, count, duration, percent};
+pub use rocmtop_recorder::units::{bytes, count, duration, percent, time};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Stands for a figure that is not known. Never a zero.
@@ -10,6 +10,11 @@ pub const UNKNOWN: &str = "-";
 
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or(UNKNOWN.into(), show)
+}
+
+/// A GPU's name without its brand.
+pub fn model(name: &str) -> &str {
+    ["AMD ", "Instinct ", "Radeon "].into_iter().fold(name, str::trim_start_matches)
 }
 
 /// Safe to show, and cut in the middle if need be: generated names differ at both ends.

@@ -1,6 +1,8 @@
-//! The one table of keys, from which the hints and the help are made.
+//! The one table of keys, from which the hints, the help and the manual page are made.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::state::View;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -9,15 +11,19 @@ pub enum Action {
     Back,
     NextView,
     PreviousView,
+    Show(View),
     Move(isize),
+    Sideways(isize),
     Details,
-    SortBy(isize),
     Invert,
     Filter,
     Pause,
     SwitchSpan,
     Reset,
     Record,
+    Zoom { closer: bool },
+    NextGap(isize),
+    NextEvent { forwards: bool },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,8 +36,22 @@ pub struct Binding {
     keys: &'static [(Key, Action)],
     pub label: &'static str,
     pub help: &'static str,
-    /// For the bottom line, which shows as many as fit.
-    pub hint: Option<&'static str>,
+    /// For the bottom line, which shows as many as fit: of tables, of the timeline, and of the other views.
+    hints: [&'static str; 3],
+}
+
+impl Binding {
+    /// With what a click on it does.
+    pub fn hint(&self, view: View) -> Option<(&'static str, Action)> {
+        let hint = self.hints[if view.is_table() {
+            0
+        } else if view == View::Timeline {
+            1
+        } else {
+            2
+        }];
+        (!hint.is_empty()).then_some((hint, self.keys[0].1))
+    }
 }
 
 const fn key(character: char) -> Key {
@@ -45,38 +65,48 @@ pub const BINDINGS: &[Binding] = {
     use Action::*;
     use Key::{Control, Plain};
     &[
-        Binding { keys: &[(key('?'), Help)], label: "?", help: "this help", hint: Some("help") },
-        Binding { keys: &[(key('q'), Quit), (Control('c'), Quit)], label: "q", help: "quit; also Ctrl-C", hint: Some("quit") },
+        Binding { keys: &[(key('?'), Help)], label: "?", help: "this help", hints: ["help"; 3] },
+        Binding { keys: &[(key('q'), Quit), (Control('c'), Quit)], label: "q", help: "quit; also Ctrl-C", hints: ["quit"; 3] },
         Binding {
             keys: &[(Plain(KeyCode::Tab), NextView), (Plain(KeyCode::BackTab), PreviousView)],
-            label: "Tab", help: "kernels, API calls, ranges, notes, program output", hint: Some("view"),
+            label: "Tab", help: "the next view; also its number, or a click", hints: ["view", "", "view"],
         },
-        Binding { keys: &[(key('w'), SwitchSpan)], label: "w", help: "the last 10 seconds, or the whole run", hint: Some("window") },
-        Binding { keys: &[(key('r'), Record)], label: "r", help: "start or stop a recording, from the recent past", hint: Some("record") },
-        Binding { keys: &[(key('/'), Filter)], label: "/", help: "filter by name", hint: Some("filter") },
-        Binding {
-            keys: &[(Plain(KeyCode::Left), SortBy(-1)), (Plain(KeyCode::Right), SortBy(1))],
-            label: "←→", help: "choose the column to sort by", hint: Some("sort"),
-        },
-        Binding { keys: &[(key(' '), Pause)], label: "Space", help: "pause the view; a recording goes on", hint: Some("pause") },
-        Binding { keys: &[(key('i'), Invert)], label: "i", help: "invert the order", hint: Some("invert") },
-        Binding { keys: &[(Control('r'), Reset)], label: "Ctrl-R", help: "reset the screen's figures; reports keep all", hint: Some("reset") },
-        Binding { keys: &[(Plain(KeyCode::Enter), Details)], label: "Enter", help: "details; in the output, type to the program", hint: Some("details") },
+        Binding { keys: &[(key('w'), SwitchSpan)], label: "w", help: "the last 10 seconds, or the whole run or timeline", hints: ["window", "", "window"] },
+        Binding { keys: &[(key('r'), Record)], label: "r", help: "start or stop a recording, from the recent past", hints: ["record", "", "record"] },
+        Binding { keys: &[(key('/'), Filter)], label: "/", help: "filter by name", hints: ["filter", "", ""] },
         Binding {
             keys: &[
-                (Plain(KeyCode::Up), Move(-1)), (key('k'), Move(-1)), (Plain(KeyCode::Down), Move(1)), (key('j'), Move(1)),
-                (Plain(KeyCode::PageUp), Move(-PAGE)), (Plain(KeyCode::PageDown), Move(PAGE)),
+                (Plain(KeyCode::Right), Sideways(1)), (key('l'), Sideways(1)),
+                (Plain(KeyCode::Left), Sideways(-1)), (key('h'), Sideways(-1)),
             ],
-            label: "↑↓", help: "move; also j, k, PgUp and PgDn", hint: None,
+            label: "←→", help: "choose the column to sort by; scroll the timeline", hints: ["sort", "scroll", ""],
         },
         Binding {
+            keys: &[(key('+'), Zoom { closer: true }), (key('='), Zoom { closer: true }), (key('-'), Zoom { closer: false })],
+            label: "+ -", help: "zoom the timeline; also the wheel", hints: ["", "zoom", ""],
+        },
+        Binding {
+            keys: &[(key('n'), NextGap(1)), (key('N'), NextGap(-1))],
+            label: "n N", help: "the worst gap on the timeline, and the next", hints: ["", "worst gap", ""],
+        },
+        Binding {
+            keys: &[(key('.'), NextEvent { forwards: true }), (key(','), NextEvent { forwards: false })],
+            label: ", .", help: "the timeline's previous or next event", hints: ["", "event", ""],
+        },
+        Binding { keys: &[(key(' '), Pause)], label: "Space", help: "pause the view; fetch a newer timeline", hints: ["pause", "newer", "pause"] },
+        Binding { keys: &[(key('i'), Invert)], label: "i", help: "invert the order", hints: ["invert", "", ""] },
+        Binding { keys: &[(Control('r'), Reset)], label: "Ctrl-R", help: "reset the screen's figures; reports keep all", hints: ["reset", "", ""] },
+        Binding { keys: &[(Plain(KeyCode::Enter), Details)], label: "Enter", help: "details; in the output, type to the program", hints: ["details", "", ""] },
+        Binding {
             keys: &[
+                (Plain(KeyCode::Down), Move(1)), (key('j'), Move(1)), (Plain(KeyCode::Up), Move(-1)), (key('k'), Move(-1)),
+                (Plain(KeyCode::PageUp), Move(-PAGE)), (Plain(KeyCode::PageDown), Move(PAGE)),
                 (key('g'), Move(isize::MIN)), (Plain(KeyCode::Home), Move(isize::MIN)),
                 (key('G'), Move(isize::MAX)), (Plain(KeyCode::End), Move(isize::MAX)),
             ],
-            label: "g G", help: "first or last line", hint: None,
+            label: "↑↓", help: "move; also j, k, PgUp, PgDn, g and G", hints: ["", "row", "move"],
         },
-        Binding { keys: &[(Plain(KeyCode::Esc), Back)], label: "Esc", help: "go back, or clear the filter", hint: None },
+        Binding { keys: &[(Plain(KeyCode::Esc), Back)], label: "Esc", help: "go back, or clear the filter", hints: ["", "", "back"] },
     ]
 };
 
@@ -84,6 +114,9 @@ pub fn action(event: KeyEvent) -> Option<Action> {
     let pressed = match event.code {
         KeyCode::Char(character) if event.modifiers.contains(KeyModifiers::CONTROL) => {
             Key::Control(character)
+        }
+        KeyCode::Char(digit @ '0'..='9') => {
+            return View::ALL.into_iter().find(|view| view.digit() == Some(digit)).map(Action::Show);
         }
         code => Key::Plain(code),
     };

@@ -1,35 +1,42 @@
-//! The live screen: its loop, and the terminal.
+//! The live screen's loop.
 
+mod drawn;
 mod figures;
 mod format;
-mod keys;
+pub mod keys;
+mod page;
 mod rows;
 mod state;
+mod terminal;
 mod terminal_text;
 #[cfg(test)]
 mod tests;
+mod theme;
 mod view;
+mod viewport;
 
-use std::io::{BufWriter, Stdout};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use crossterm::event::{self, Event, KeyEventKind};
-use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
-use ratatui::Terminal;
-use ratatui::backend::CrosstermBackend;
-use rocmtop_protocol::now_ns;
+use crossterm::event::{Event, KeyEventKind};
+use rocmtop_recorder::report::Analysis;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
+use self::drawn::Drawn;
 pub use self::figures::Title;
 use self::figures::{Context, Figures};
-use self::state::{Effect, Span, State};
+use self::page::Page;
+use self::state::{Effect, Mode, Span, State, View};
+use self::terminal::Screen;
+use crate::cli::{Cli, ScreenOptions};
+use crate::clock::now_ns;
 use crate::hub::Hub;
 use crate::recording::{Purpose, Reach};
+use crate::timeline::Timeline;
+use crate::timeline::source::Source;
 
-const FRAME: Duration = Duration::from_millis(60);
+const FRAME: Duration = Duration::from_millis(100);
 /// How long a program may take to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -37,60 +44,57 @@ const GRACE: Duration = Duration::from_secs(5);
 pub enum Ending {
     Quit,
     Signal(i32),
+    /// The user wants to see this process alone.
+    Picked(u32),
 }
 
 impl Ending {
     pub fn status(self) -> u8 {
         match self {
-            Self::Quit => 0,
+            Self::Quit | Self::Picked(_) => 0,
             Self::Signal(number) => 128 + number as u8,
         }
     }
 }
 
-/// Gives the terminal back when dropped, and before a panic's message is printed.
-struct Screen(std::mem::ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>);
-
-fn restore_terminal() {
-    _ = terminal::disable_raw_mode();
-    _ = crossterm::execute!(std::io::stdout(), LeaveAlternateScreen, crossterm::cursor::Show);
+pub struct Start {
+    pub options: ScreenOptions,
+    /// Of files.
+    pub timeline: Option<Timeline>,
+    /// Begin with the machine's processes, and let the user pick one.
+    pub picks: bool,
 }
 
-impl Screen {
-    fn open() -> Result<Self> {
-        let print_panic = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            restore_terminal();
-            print_panic(panic);
-        }));
-        let terminal =
-            Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, std::io::stdout())))?;
-        terminal::enable_raw_mode()?;
-        // Never dropped, because its destructor panics if the terminal has hung up.
-        let screen = Self(std::mem::ManuallyDrop::new(terminal));
-        crossterm::execute!(std::io::stdout(), EnterAlternateScreen)?;
-        Ok(screen)
+impl Start {
+    pub fn of(cli: &Cli) -> Self {
+        Self { options: cli.screen, timeline: None, picks: false }
     }
 }
 
-impl Drop for Screen {
-    fn drop(&mut self) {
-        restore_terminal();
-    }
+/// Lets something be done only when there is news, and so seldom that it takes a small share of a core.
+struct Pace {
+    next: Instant,
+    heard: Option<u64>,
 }
 
-/// Reads the keyboard on a thread, which ends with the terminal or with the receiver.
-fn keyboard() -> mpsc::UnboundedReceiver<Event> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    std::thread::spawn(move || -> std::io::Result<()> {
-        while !sender.is_closed() {
-            if event::poll(Duration::from_millis(100))? {
-                _ = sender.send(event::read()?);
-            }
+impl Pace {
+    fn at_once() -> Self {
+        Self { next: Instant::now(), heard: None }
+    }
+
+    /// Rests for `rest` times as long as the work takes, but no longer than three seconds.
+    fn run(&mut self, heard: u64, rest: u32, work: impl FnOnce()) -> bool {
+        let began = Instant::now();
+        let is_due = self.heard != Some(heard) && began >= self.next;
+        if is_due {
+            work();
+            *self = Self {
+                next: began + (rest * began.elapsed()).min(Duration::from_secs(3)),
+                heard: Some(heard),
+            };
         }
-        Ok(())
-    });
-    receiver
+        is_due
+    }
 }
 
 struct App<'a> {
@@ -98,60 +102,72 @@ struct App<'a> {
     title: Title,
     state: State,
     figures: Figures,
+    context: Context,
+    drawn: Drawn,
     /// While paused, the figures of the span that is not shown.
     other_span: Option<Figures>,
-    /// Many thousands of names take a while to sum up, so that is done less often.
-    next_figures: Instant,
+    figures_pace: Pace,
+    analysis_pace: Pace,
+    page_pace: Pace,
     was_over: bool,
     /// How many finished recordings the user has been told of.
     recordings_told: usize,
     kill_at: Option<Instant>,
 }
 
-pub async fn run(hub: &mut Hub, title: Title) -> Result<Ending> {
+pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }: Start) -> Result<Ending> {
     let [mut hangup, mut interrupt, mut terminate] =
         [signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
-    let mut screen = Screen::open().context("cannot use the terminal; --summary needs none")?;
-    let (mut keys, state) = (keyboard(), State::default());
-    let figures = Figures::of(hub, state.span);
+    let mut screen =
+        Screen::open(!options.no_mouse).context("cannot use the terminal; --summary needs none")?;
+    let (mut events, theme, is_ascii) = (terminal::events(), options.theme(), options.is_ascii());
+    let timeline = timeline.map_or(Source::NotAsked, Source::Ready);
     let mut app = App {
         hub,
         title,
-        state,
-        figures,
+        state: State::showing(if picks { View::Gpus } else { View::Kernels }),
+        figures: Figures::default(),
+        context: Context { timeline, picks, ..Context::default() },
+        drawn: Drawn::default(),
         other_span: None,
-        next_figures: Instant::now(),
+        figures_pace: Pace::at_once(),
+        analysis_pace: Pace::at_once(),
+        page_pace: Pace::at_once(),
         was_over: false,
         recordings_told: 0,
         kill_at: None,
     };
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut context = Context::default();
+
+    let mut shown: Option<Instant> = None;
+    app.refresh();
     loop {
         tokio::select! {
             biased;
             _ = hangup.recv() => return Ok(Ending::Signal(libc::SIGHUP)),
             _ = interrupt.recv() => return Ok(Ending::Signal(libc::SIGINT)),
             _ = terminate.recv() => return Ok(Ending::Signal(libc::SIGTERM)),
-            event = keys.recv() => {
+            event = events.recv() => {
                 let Some(event) = event else { return Ok(Ending::Signal(libc::SIGHUP)) };
-                if let Event::Key(key) = event
-                    && key.kind != KeyEventKind::Release
-                    && let Some(effect) = app.state.press(key, &app.figures, &context)
-                    && app.perform(effect)
-                {
-                    return Ok(Ending::Quit);
+                if let Some(ending) = app.handle(event) {
+                    return Ok(ending);
                 }
+                shown = None;
                 frames.reset_immediately();
             }
             _ = frames.tick() => {
                 if app.keep_time() {
                     return Ok(Ending::Quit);
                 }
-                context.refresh(app.hub, &app.title);
-                app.refresh_figures(&context);
-                screen.0.draw(|frame| view::draw(frame, &app.state, &app.figures, &context))?;
+                if app.refresh() || shown.is_none_or(|at| at.elapsed() > 4 * FRAME) {
+                    shown = Some(Instant::now());
+                    screen.terminal.draw(|frame| {
+                        view::draw(frame, &app.state, &app.figures, &app.context, &mut app.drawn);
+                        theme::apply(frame.buffer_mut(), theme, is_ascii);
+                    })?;
+                    app.state.height = screen.terminal.get_frame().area().height.into();
+                }
             }
             () = app.hub.step() => {}
         }
@@ -159,18 +175,37 @@ pub async fn run(hub: &mut Hub, title: Title) -> Result<Ending> {
 }
 
 impl App<'_> {
-    /// True to quit.
-    fn perform(&mut self, effect: Effect) -> bool {
-        self.next_figures = Instant::now();
+    fn handle(&mut self, event: Event) -> Option<Ending> {
+        // A key may reach for any kernel.
+        if self.figures.rest.kernels > 0 && !self.state.paused && self.state.view != View::Timeline {
+            self.figures = Figures::of(self.hub, self.state.span, usize::MAX);
+        }
+        let effect = match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => {
+                self.state.press(key, &self.figures, &self.context, &self.drawn)
+            }
+            Event::Mouse(mouse) => self.state.point(mouse, &self.figures, &self.context, &self.drawn),
+            _ => None,
+        };
+        self.figures_pace.next = Instant::now();
+        if self.state.view == View::Kernels && self.figures.rest.kernels > 0 {
+            self.figures_pace.heard = None;
+        }
+        self.perform(effect?)
+    }
+
+    fn perform(&mut self, effect: Effect) -> Option<Ending> {
         match effect {
-            Effect::Quit => return true,
+            Effect::Quit => return Some(Ending::Quit),
+            Effect::Pick(pid) => return Some(Ending::Picked(pid)),
             Effect::StopProgram => {
                 self.hub.program.iter().for_each(|program| program.signal(Signal::TERM));
                 self.kill_at = Some(Instant::now() + GRACE);
                 self.state.tell("stopping the program…");
             }
             Effect::Pause => {
-                self.other_span = self.state.paused.then(|| Figures::of(self.hub, self.state.span.other()))
+                self.other_span =
+                    self.state.paused.then(|| Figures::of(self.hub, self.state.span.other(), usize::MAX))
             }
             Effect::SwitchSpan => {
                 self.other_span.iter_mut().for_each(|other| std::mem::swap(other, &mut self.figures))
@@ -192,36 +227,70 @@ impl App<'_> {
                 .iter()
                 .flat_map(|program| &program.spool)
                 .for_each(|spool| spool.type_line(&line)),
+            Effect::FetchTimeline => self.context.timeline_is_stale = true,
         }
-        false
+        self.figures_pace = Pace::at_once();
+        None
     }
 
     /// Does what has come due. True to quit.
     fn keep_time(&mut self) -> bool {
-        let now = Instant::now();
         for path in
             &self.hub.recorded[std::mem::replace(&mut self.recordings_told, self.hub.recorded.len())..]
         {
             self.state.tell(format!("recorded {}", path.display()));
         }
-        if self.kill_at.is_some_and(|at| at <= now) {
+        if self.kill_at.is_some_and(|at| at <= Instant::now()) {
             self.hub.program.iter().for_each(|program| program.signal(Signal::KILL));
         }
         self.kill_at.is_some() && !self.hub.program_is_running()
     }
 
-    fn refresh_figures(&mut self, context: &Context) {
-        if self.state.paused {
-            return;
+    /// True if there is something new to draw.
+    fn refresh(&mut self) -> bool {
+        let mut has_news = self.context.refresh(self.hub, &self.title);
+        self.hub.look_for_users(self.state.view == View::Gpus);
+        if self.state.view == View::Timeline {
+            has_news |= self.context.timeline.is_coming();
+            self.refresh_timeline();
+        }
+        let (hub, state, context) = (&*self.hub, &mut self.state, &mut self.context);
+        let kernel = state.selected().filter(|_| state.mode == Mode::Details && state.view == View::Kernels);
+        if context.page.as_ref().map(|page| &page.name) != kernel {
+            self.page_pace = Pace::at_once();
+        }
+        if !state.paused || self.page_pace.heard.is_none() {
+            let whole = context.timeline.ready().filter(|_| hub.is_from_files);
+            self.page_pace
+                .run(hub.heard, 200, || context.page = kernel.and_then(|name| Page::of(hub, name, whole)));
+        }
+        if state.paused {
+            return has_news;
         }
         // The last few seconds of a run that is over are of little interest.
         if context.is_over != std::mem::replace(&mut self.was_over, context.is_over) && context.is_over {
-            (self.state.span, self.next_figures) = (Span::Whole, Instant::now());
+            (state.span, self.figures_pace, self.analysis_pace) =
+                (Span::Whole, Pace::at_once(), Pace::at_once());
         }
-        let began = Instant::now();
-        if began >= self.next_figures {
-            self.figures = Figures::of(self.hub, self.state.span);
-            self.next_figures = began + 10 * began.elapsed();
+        self.analysis_pace.run(hub.heard, 1000, || context.analysis = Analysis::of(&hub.session));
+        let wanted = state.kernels_wanted(&self.figures.summary);
+        self.figures_pace.run(hub.heard, 200, || self.figures = Figures::of(hub, state.span, wanted))
+            || has_news
+    }
+
+    fn refresh_timeline(&mut self) {
+        let (context, is_live) = (&mut self.context, matches!(self.title, Title::Live(_)));
+        let is_stale = std::mem::take(&mut context.timeline_is_stale) && is_live;
+        // The last one is all that there is of a run that is over.
+        let is_final = context.is_over && context.timeline_is_final;
+        if matches!(context.timeline, Source::NotAsked)
+            || (is_stale && !is_final && !context.timeline.is_coming())
+        {
+            let source = if is_live { Source::of_probes(self.hub) } else { Some(Source::of_demo()) };
+            (context.timeline, context.timeline_is_final) = (source.unwrap_or_default(), context.is_over);
+            self.state.viewport = Default::default();
         }
+        context.timeline.advance(self.hub);
+        self.state.catch_up_with_timeline(context);
     }
 }

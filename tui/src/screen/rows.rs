@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use rocmtop_recorder::report::{Launch, Summary, Times, percent};
+use rocmtop_recorder::report::{Summary, Times, percent};
 
+use super::figures::Figures;
 use super::format;
 use super::state::{State, View};
 
@@ -55,7 +56,6 @@ pub struct Row {
     /// For how long it has been running, if that is notable. Its total includes this estimate.
     pub running_ns: Option<u64>,
     pub times: Option<Times>,
-    pub launch: Option<Launch>,
 }
 
 impl Row {
@@ -88,10 +88,7 @@ impl Row {
 }
 
 fn kernels(summary: &Summary) -> Vec<Row> {
-    let rows = summary.kernels.iter().map(|kernel| Row {
-        launch: Some(kernel.last_launch),
-        ..Row::timed(&kernel.name, kernel.times, summary)
-    });
+    let rows = summary.kernels.iter().map(|kernel| Row::timed(&kernel.name, kernel.times, summary));
     let mut rows: Vec<Row> = rows.collect();
     for running in summary
         .processes
@@ -114,7 +111,7 @@ fn kernels(summary: &Summary) -> Vec<Row> {
 }
 
 /// The rows of `view`, in the user's order if it is the main one and else by total time.
-pub fn visible(view: View, state: &State, summary: &Summary) -> Vec<Row> {
+pub fn visible(view: View, state: &State, Figures { summary, rest, .. }: &Figures) -> Vec<Row> {
     let mut rows = match view {
         View::Kernels => kernels(summary),
         View::Api => summary.api.iter().map(|call| Row::timed(&call.name, call.times, summary)).collect(),
@@ -126,10 +123,13 @@ pub fn visible(view: View, state: &State, summary: &Summary) -> Vec<Row> {
             };
             summary.ranges.iter().map(row).collect()
         }
-        View::Steps | View::Notes | View::Output => Vec::new(),
+        _ => Vec::new(),
     };
     let total_of = |row: &Row| row.value(Column::Total).map(|total| total as u64);
-    let all_ns = rows.iter().filter_map(total_of).fold(0, u64::saturating_add);
+    let all_ns = rows
+        .iter()
+        .filter_map(total_of)
+        .fold(if view == View::Kernels { rest.total_ns } else { 0 }, u64::saturating_add);
     rows.iter_mut().for_each(|row| {
         row.values[Column::Share as usize] = total_of(row).and_then(|total| percent(total, all_ns))
     });

@@ -6,12 +6,20 @@ use ratatui::backend::TestBackend;
 use rocmtop_protocol::process::ProcessKey;
 use rocmtop_protocol::*;
 
+use rocmtop_recorder::Sink;
+use rocmtop_recorder::report::Analysis;
+
+use super::drawn::Drawn;
 use super::figures::{Context, Figures};
+use super::page::Page;
 use super::rows;
-use super::state::{Effect, Span, State, View};
+use super::state::{Effect, Mode, Span, State, View};
 use crate::hub::{Hub, Input};
 use crate::live::Live;
+use crate::machine::{Access, Device, Machine, User};
 use crate::source::socket::LinkId;
+use crate::timeline::Builder;
+use crate::timeline::source::Source;
 
 const MS: u64 = 1_000_000;
 const ROUND: u64 = 50 * MS;
@@ -65,7 +73,8 @@ fn step(gpu: u32, at: u64) -> Vec<Event> {
         return samples.collect();
     }
     let shape = Shape { grid: [4096, 2, 1], workgroup: [256, 1, 1], lds_bytes: 32768, scratch_bytes: 0 };
-    let origin = Some(Origin { range: Some(1), ..Origin::default() });
+    let origin =
+        Some(Origin { enqueued: at + 3000, thread: 1, correlation: 1, stream: Some(0), range: Some(1) });
     let kernel =
         |symbol, time| Event::Kernel(Kernel { symbol, gpu, shape, time, origin, ..Kernel::default() });
     let call = |function, time| Event::Api(ApiCall { function, thread: 1, correlation: 0, time });
@@ -96,6 +105,7 @@ fn run(gpus: u32, stuck: bool) -> Hub {
     let mut send = |message| hub.accept(Input::Message(link, message));
     let key = ProcessKey { host: "node7".into(), pid_namespace: 1, pid: 4242, start_time: 1 };
     send(Message::Hello(Hello { key, command: "python train.py".into(), rank: Some(3), since: 0 }));
+    definitions(gpus).iter().for_each(|definition| aggregator.define(definition));
     send(Message::Definitions(definitions(gpus)));
     for at in (0..if stuck { 480 } else { 400 }).map(|round| round * ROUND) {
         let mut status = Status { at: at + ROUND, runtime: "HIP 7.2".into(), ..Status::default() };
@@ -109,6 +119,19 @@ fn run(gpus: u32, stuck: bool) -> Hub {
                 incomplete: false,
             });
         }
+        (0..gpus).for_each(|gpu| {
+            aggregator.add(&Event::Progress { track: Track::Kernels(gpu), until: status.at.min(20_000 * MS) })
+        });
+        let threads = vec![OpenOnThread {
+            thread: 1,
+            call: Some((1, at.min(20_000 * MS))),
+            range: Some((0, at.min(20_000 * MS))),
+        }];
+        send(Message::Now(Now {
+            threads,
+            collectives_enqueued: status.running.len() as u64,
+            ..Now::default()
+        }));
         let (update, busy) = aggregator.take();
         [Message::Busy(busy), Message::Update(Box::new(update)), Message::Status(status)]
             .into_iter()
@@ -125,41 +148,96 @@ fn context() -> Context {
         status: "live".into(),
         program_is_running: true,
         can_record: true,
+        is_live: true,
         output,
         ..Context::default()
     }
 }
 
-/// Presses keys, with `<` and `>` for the arrows, and returns what the last one asked for.
-fn press(state: &mut State, hub: &Hub, keys: &str) -> Option<Effect> {
-    let code = |key| match key {
-        '\t' => KeyCode::Tab,
+/// `<` and `>` stand for the arrows.
+fn press_in(state: &mut State, hub: &Hub, context: &Context, key: char) -> Option<Effect> {
+    let code = match key {
         '\n' => KeyCode::Enter,
         '<' => KeyCode::Left,
         '>' => KeyCode::Right,
         _ => KeyCode::Char(key),
     };
-    keys.chars().fold(None, |_, key| {
-        state.press(KeyEvent::from(code(key)), &Figures::of(hub, state.span), &context())
-    })
+    state.press(KeyEvent::from(code), &Figures::of(hub, state.span, usize::MAX), context, &Drawn::default())
 }
 
-fn drawn(hub: &Hub, context: &Context, keys: &str, (width, height): (u16, u16)) -> String {
-    let (mut state, mut terminal) =
-        (State::default(), Terminal::new(TestBackend::new(width, height)).unwrap());
-    press(&mut state, hub, keys);
-    terminal.draw(|frame| super::view::draw(frame, &state, &Figures::of(hub, state.span), context)).unwrap();
-    terminal.backend().to_string()
+/// Returns what the last key asked for.
+fn press(state: &mut State, hub: &Hub, keys: &str) -> Option<Effect> {
+    keys.chars().fold(None, |_, key| press_in(state, hub, &context(), key))
 }
 
-const VIEWS: [(&str, &str); 10] = [
+fn machine() -> Machine {
+    let device = Device {
+        name: Some("AMD Instinct MI300X".into()),
+        memory_used_bytes: Some(3e9),
+        memory_total_bytes: Some(2e11),
+        power_watts: Some(412.0),
+        celsius: Some(71.0),
+        ..Device::default()
+    };
+    let user = |pid, access| User {
+        pid,
+        key: None,
+        command: "python \x1b[2J".into(),
+        gpus: vec![(0, 1 << 30)],
+        access,
+    };
+    Machine {
+        host: "node7".into(),
+        devices: vec![device],
+        users: Some(vec![user(77, Access::NoProbe), user(4242, Access::Attachable)]),
+    }
+}
+
+fn timeline(hub: &Hub) -> Source {
+    let (mut builder, events) = (Builder::default(), (0..400).flat_map(|round| step(0, round * ROUND)));
+    for message in [Message::Definitions(definitions(1)), Message::Events(events.collect())] {
+        builder.message(0, &message).unwrap();
+    }
+    Source::Ready(builder.finish(&hub.session))
+}
+
+/// The screen after these keys, at each size.
+fn drawn_at(hub: &Hub, context: Context, keys: &str, sizes: &[(u16, u16)]) -> Vec<String> {
+    let (analysis, machines, timeline) = (Analysis::of(&hub.session), vec![machine()], timeline(hub));
+    let (mut context, mut state) = (Context { analysis, machines, timeline, ..context }, State::default());
+    keys.chars().for_each(|key| _ = press_in(&mut state, hub, &context, key));
+    context.page =
+        state.selected().filter(|_| state.mode == Mode::Details).and_then(|name| Page::of(hub, name, None));
+    let figures = Figures::of(hub, state.span, usize::MAX);
+    let draw = |&(width, height): &(u16, u16)| {
+        let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+        terminal
+            .draw(|frame| super::view::draw(frame, &state, &figures, &context, &mut Drawn::default()))
+            .unwrap();
+        terminal.backend().to_string()
+    };
+    sizes.iter().map(draw).collect()
+}
+
+fn drawn(hub: &Hub, context: Context, keys: &str, size: (u16, u16)) -> String {
+    drawn_at(hub, context, keys, &[size]).remove(0)
+}
+
+const VIEWS: [(&str, &str); 17] = [
     ("first_screen", ""),
     ("whole_run", "w"),
     ("sorted_filtered_paused", "/e\n>>i "),
-    ("api", "\t"),
-    ("ranges", "\t\t"),
-    ("notes", "\t\t\t"),
-    ("output", "\t\t\t\tkk"),
+    ("idle", "2"),
+    ("now", "3"),
+    ("timeline", "4"),
+    ("timeline_zoomed", "4n.++++++j"),
+    ("split", "5"),
+    ("api", "6"),
+    ("api_details", "6\n"),
+    ("ranges", "7"),
+    ("gpus", "8"),
+    ("notes", "9"),
+    ("output", "0kk"),
     ("details", "\n"),
     ("help", "?"),
     ("asking_to_quit", "q"),
@@ -169,38 +247,36 @@ const VIEWS: [(&str, &str); 10] = [
 fn every_view_at_80_by_24() {
     let hub = run(1, false);
     for (name, keys) in VIEWS {
-        insta::assert_snapshot!(name, drawn(&hub, &context(), keys, (80, 24)));
+        insta::assert_snapshot!(name, drawn(&hub, context(), keys, (80, 24)));
     }
 }
 
 #[test]
 fn the_first_screen_in_other_circumstances() {
-    insta::assert_snapshot!("large", drawn(&run(2, false), &context(), "", (200, 50)));
-    insta::assert_snapshot!("eight_gpus", drawn(&run(8, false), &context(), "", (80, 24)));
+    insta::assert_snapshot!("large", drawn(&run(2, false), context(), "", (200, 50)));
+    insta::assert_snapshot!("eight_gpus", drawn(&run(8, false), context(), "", (80, 24)));
     let recording = Context { recording: Some(("rocmtop-node7.rocmtop".into(), 123_456)), ..context() };
-    insta::assert_snapshot!("stuck_and_recording", drawn(&run(1, true), &recording, "", (80, 24)));
+    insta::assert_snapshot!("stuck_and_recording", drawn(&run(1, true), recording, "", (80, 24)));
     let mut file = run(1, false);
     file.is_from_files = true;
     let browsing =
         Context { title: "run.rocmtop".into(), status: "file".into(), is_over: true, ..Context::default() };
-    insta::assert_snapshot!("file", drawn(&file, &browsing, "w", (80, 24)));
+    insta::assert_snapshot!("file", drawn(&file, browsing, "w", (80, 24)));
     let waiting = Context {
         status: "waiting".into(),
         silence: Some("no GPU runtime is loaded yet".into()),
         ..context()
     };
-    insta::assert_snapshot!("silence", drawn(&Hub::new(None, Some(Live::default())), &waiting, "", (80, 24)));
+    insta::assert_snapshot!("silence", drawn(&Hub::new(None, Some(Live::default())), waiting, "", (80, 24)));
 }
 
 #[test]
 fn every_view_fills_any_size_without_a_panic() {
     let hub = run(2, true);
-    for size in [1, 2, 9, 33, 79, 140]
-        .into_iter()
-        .flat_map(|width| [0, 1, 2, 5, 16, 33].map(|height| (width, height)))
-    {
-        for (name, keys) in VIEWS {
-            let screen = drawn(&hub, &context(), keys, size);
+    let sizes =
+        [1, 2, 9, 33, 79, 140].map(|width| [0, 1, 2, 5, 16, 33].map(|height| (width, height))).concat();
+    for (name, keys) in VIEWS {
+        for (screen, size) in drawn_at(&hub, context(), keys, &sizes).into_iter().zip(&sizes) {
             assert!(
                 !screen.contains('\x1b') && screen.lines().count() == usize::from(size.1),
                 "{name} at {size:?}"
@@ -211,7 +287,7 @@ fn every_view_fills_any_size_without_a_panic() {
 
 #[test]
 fn the_window_counts_idle_ends_and_a_running_kernel() {
-    let gpu = Figures::of(&run(1, true), Span::Window).summary.gpus.remove(0);
+    let gpu = Figures::of(&run(1, true), Span::Window, 0).summary.gpus.remove(0);
     let (span_ns, busy_ns) = (gpu.span_ns.unwrap(), gpu.busy_ns.unwrap());
     assert_eq!(busy_ns + gpu.gaps.unwrap().iter().map(|gaps| gaps.total_ns).sum::<u64>(), span_ns);
     // The window ends 5 ms before 24 s. From 14 s to 20 s, four seconds are 70 % busy; then the long kernel.
@@ -223,7 +299,7 @@ fn the_window_counts_idle_ends_and_a_running_kernel() {
 fn the_selection_follows_its_row_through_sorting() {
     let (hub, mut state) = (run(1, false), State::default());
     let selected = |state: &State| {
-        let rows = rows::visible(View::Kernels, state, &Figures::of(&hub, state.span).summary);
+        let rows = rows::visible(View::Kernels, state, &Figures::of(&hub, state.span, usize::MAX));
         (state.selected_place(&rows), rows[state.selected_place(&rows)].name.to_string())
     };
     press(&mut state, &hub, "G");
@@ -238,4 +314,24 @@ fn only_an_answer_quits_while_the_program_runs() {
     assert_eq!(press(&mut state, &hub, "qq"), None);
     assert_eq!(press(&mut state, &hub, "s"), Some(Effect::StopProgram));
     assert_eq!(press(&mut state, &hub, "ql"), Some(Effect::Quit));
+}
+
+#[test]
+fn the_longest_kernels_alone_give_the_same_rows_as_all() {
+    let (hub, state) = (run(2, false), State::default());
+    let shares = |limit: usize| {
+        let rows = rows::visible(View::Kernels, &state, &Figures::of(&hub, Span::Window, limit));
+        rows.into_iter()
+            .map(|row| (row.value(rows::Column::Share), row.value(rows::Column::P99), row.name))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(shares(2), shares(usize::MAX)[..2]);
+}
+
+#[test]
+fn the_light_theme_has_no_colour_that_vanishes_on_white() {
+    use ratatui::style::{Color, Stylize};
+    let mut buffer = ratatui::buffer::Buffer::with_lines(["a".yellow(), "b".cyan()]);
+    super::theme::apply(&mut buffer, crate::cli::Theme::Light, false);
+    assert!(buffer.content.iter().all(|cell| ![Color::Yellow, Color::Cyan, Color::Reset].contains(&cell.fg)));
 }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rocmtop_protocol::endpoint;
 
 use crate::diagnosis::{self, HOW_TO_START, Silence};
@@ -20,17 +20,34 @@ pub enum Target {
     Process(u32),
 }
 
+/// The shell command that starts a rocmtop elsewhere, if `text` names one.
+pub fn far_command(text: &str) -> Result<Option<String>> {
+    if let Some(command) = text.strip_prefix("exec:") {
+        ensure!(
+            !command.trim().is_empty(),
+            "exec: needs a command, such as 'exec:docker exec -i NAME rocmtop'"
+        );
+        return Ok(Some(command.trim().into()));
+    }
+    let Some(host) = text.strip_prefix("ssh://").map(|host| host.trim_end_matches('/')) else {
+        return Ok(None);
+    };
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "@.:_-[]%".contains(character);
+    ensure!(
+        !host.is_empty() && !host.starts_with('-') && host.chars().all(is_plain),
+        "{text} is not ssh://[USER@]HOST[:PORT]; for more, write 'exec:ssh OPTIONS HOST rocmtop'"
+    );
+    Ok(Some(format!("ssh -T -o ServerAliveInterval=5 'ssh://{host}' rocmtop")))
+}
+
 impl Target {
     pub fn parse(text: &OsStr) -> Result<Self> {
         if let Some(pid) = text.to_str().and_then(|text| text.parse().ok()) {
             return Ok(Self::Process(pid));
         }
         let (path, name) = (PathBuf::from(text), text.display().to_string());
-        if name.starts_with("exec:") || name.starts_with("ssh://") {
-            bail!("this rocmtop cannot attach to another machine or container ({name}); run rocmtop there");
-        }
         let metadata = path.metadata().with_context(|| {
-            format!("cannot attach to {name}; give a socket, a directory of sockets or a pid")
+            format!("cannot attach to {name}; give a socket, a directory of sockets, a pid, ssh://HOST or exec:COMMAND")
         })?;
         match metadata.file_type() {
             kind if kind.is_dir() => Ok(Self::Directory(path)),

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rocmtop_protocol::settings::ApiFilters;
 use rocmtop_protocol::{Interval, Message};
 use rocmtop_recorder::bounds::{Filter, Selector};
-use rocmtop_recorder::import::{Error, Trace};
+use rocmtop_recorder::import::{Error, Progress, Trace};
 use rocmtop_recorder::native::{Header, Reader};
 use rocmtop_recorder::report::rpt::{self, Layout, Ledger};
 use rocmtop_recorder::session::Loader;
@@ -54,6 +54,10 @@ impl<'a> Files<'a> {
     pub fn open(paths: &[PathBuf], selection: &'a Selection) -> Result<Self, Error> {
         let bar = ProgressBar::start();
         Ok(Self::of(Trace::open(paths, &bar.progress)?, selection, Some(bar)))
+    }
+
+    pub fn open_quietly(path: &Path, selection: &'a Selection) -> Result<Self, Error> {
+        Ok(Self::of(Trace::open(&[path.into()], &Progress::default())?, selection, None))
     }
 
     pub fn demo(selection: &'a Selection) -> Result<Self> {

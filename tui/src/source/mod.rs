@@ -3,4 +3,5 @@
 pub mod attach;
 pub mod files;
 mod progress;
+pub mod relay;
 pub mod socket;

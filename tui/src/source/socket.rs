@@ -10,6 +10,7 @@ use rocmtop_protocol::wire::{self, Decoder};
 use rocmtop_protocol::{Control, Message, endpoint};
 use tokio::io::AsyncReadExt;
 
+use super::relay::Route;
 use crate::hub::{Input, Inputs};
 
 /// Stands for one process's stream of messages.
@@ -24,18 +25,27 @@ impl LinkId {
 }
 
 /// The way back to a probe.
-pub struct Connection(UnixStream);
+pub struct Connection {
+    stream: UnixStream,
+    pub route: Route,
+}
 
 impl Connection {
     /// Subscribes, and starts a task that reads the probe's messages.
-    pub fn open(stream: UnixStream, greeting: &[Control], inputs: Inputs) -> io::Result<(LinkId, Self)> {
-        let (id, mut connection) = (LinkId::new(), Self(stream.try_clone()?));
+    pub fn open(
+        stream: UnixStream,
+        route: Route,
+        greeting: &[Control],
+        inputs: Inputs,
+    ) -> io::Result<(LinkId, Self)> {
+        let (id, shift, mut connection) =
+            (LinkId::new(), route.shift, Self { stream: stream.try_clone()?, route });
         // A short-lived process may be gone already, with its messages still there to read.
-        _ = connection.0.write_all(&wire::greeting());
+        _ = connection.stream.write_all(&wire::greeting());
         connection.tell(greeting);
         let stream = tokio::net::UnixStream::from_std(stream)?;
         tokio::spawn(async move {
-            let problem = read_messages(stream, id, &inputs).await.err();
+            let problem = read_messages(stream, id, shift, &inputs).await.err();
             _ = inputs.send(Input::Closed(id, problem.map(|error| error.to_string()))).await;
         });
         Ok((id, connection))
@@ -44,27 +54,37 @@ impl Connection {
     /// A failure shows on the reading side, as the connection's end.
     pub fn tell(&mut self, controls: &[Control]) {
         let mut frames = Vec::new();
-        if controls.iter().try_for_each(|control| wire::encode(control, &mut frames)).is_ok() {
-            _ = self.0.write_all(&frames);
+        if controls
+            .iter()
+            .try_for_each(|control| {
+                wire::encode(&control.shifted(self.route.shift.wrapping_neg()), &mut frames)
+            })
+            .is_ok()
+        {
+            _ = self.stream.write_all(&frames);
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        _ = self.0.shutdown(std::net::Shutdown::Both);
+        _ = self.stream.shutdown(std::net::Shutdown::Both);
     }
 }
 
 async fn read_messages(
     mut stream: tokio::net::UnixStream,
     id: LinkId,
+    shift: i64,
     inputs: &Inputs,
 ) -> Result<(), wire::Error> {
     let (mut decoder, mut bytes) = (Decoder::<Message>::default(), vec![0; 128 << 10]);
     while let Ok(count @ 1..) = stream.read(&mut bytes).await {
         decoder.feed(&bytes[..count]);
-        while let Some(message) = decoder.next_message()? {
+        while let Some(mut message) = decoder.next_message()? {
+            if shift != 0 {
+                message.shift(shift);
+            }
             if inputs.send(Input::Message(id, message)).await.is_err() {
                 return Ok(());
             }
@@ -91,7 +111,7 @@ impl LauncherSocket {
             loop {
                 match listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
                     Ok(stream) if endpoint::peer_is_trusted(&stream) => {
-                        _ = inputs.send(Input::Connected(stream)).await
+                        _ = inputs.send(Input::Connected(stream, Route::local())).await
                     }
                     Ok(_) => {}
                     // Out of descriptors, for now.

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::analysis::Kinds;
 use crate::session::Session;
-use crate::units;
+use crate::units::time;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -42,10 +42,6 @@ impl Finding {
             remedy,
         }
     }
-}
-
-fn time(ns: u64) -> String {
-    units::duration(ns as f64)
 }
 
 fn total(values: impl Iterator<Item = u64>) -> u64 {

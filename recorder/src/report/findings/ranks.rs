@@ -15,7 +15,7 @@ pub fn never_arrived(session: &Session) -> Option<Finding> {
     let first = *awaited.first()?;
     let others =
         if awaited.len() > 1 { format!(", nor have {} more", awaited.len() - 1) } else { String::new() };
-    let fate = if first.liveness == Liveness::Running {
+    let fate = if matches!(first.liveness, Liveness::Running | Liveness::OutOfReach) {
         "has not enqueued it"
     } else {
         "ended without enqueuing it"

@@ -82,7 +82,7 @@ fn an_attach_that_cannot_work_fails_with_the_reason() {
     unprobed.finish();
     attach(&unprobed.pid()).failed_with(2, "there is no process");
     attach(".").failed_with(2, "no probe is running in .");
-    attach("nowhere").failed_with(2, "give a socket, a directory of sockets or a pid");
+    attach("nowhere").failed_with(2, "give a socket, a directory of sockets, a pid");
     drop(std::os::unix::net::UnixListener::bind(scene.path("stale.sock")).unwrap());
     // Another test's child may hold the listener for a moment, between its fork and its exec.
     wait_until("a refusal", || std::os::unix::net::UnixStream::connect(scene.path("stale.sock")).err());

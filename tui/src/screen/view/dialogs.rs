@@ -5,11 +5,11 @@ use ratatui::layout::Constraint::Length;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph, Wrap};
-use rocmtop_protocol::Shape;
-use rocmtop_recorder::report::{Launch, Times};
+
+use rocmtop_recorder::report::Times;
 use rocmtop_recorder::text::printable;
 
-use crate::screen::format::{self, or_unknown};
+use crate::screen::format::{self, or_unknown, time};
 use crate::screen::keys::BINDINGS;
 use crate::screen::rows::Row;
 use crate::screen::state::{Mode, State};
@@ -53,35 +53,13 @@ fn help() -> Vec<Line<'static>> {
 }
 
 fn details(row: &Row) -> Vec<Line<'static>> {
-    let time = |ns: u64| format::duration(ns as f64);
     let mut lines = Vec::new();
-    lines.extend(row.running_ns.map(|ns| entry("running", format!("for about {}", time(ns)))));
+
     if let Some(Times { calls, total_ns, min_ns, max_ns, p50_ns, p99_ns }) = row.times {
         let (p50, p99) = (or_unknown(p50_ns, time), or_unknown(p99_ns, time));
         lines.push(entry("calls", format!("{calls}, {} in all", time(total_ns))));
         lines
             .push(entry("each", format!("min {}, p50 {p50}, p99 {p99}, max {}", time(min_ns), time(max_ns))));
-    }
-    if let Some(Launch { grid, workgroup, lds_bytes, scratch_bytes, vgprs, agprs, sgprs }) = row.launch {
-        let shape = Shape { grid, workgroup, lds_bytes, scratch_bytes };
-        let [lds_bytes, scratch_bytes] =
-            [shape.lds(), shape.scratch()].map(|bytes| or_unknown(bytes, |bytes| bytes.to_string()));
-        let [vector, accumulation, scalar] =
-            [vgprs, agprs, sgprs].map(|count| or_unknown(count, |count| count.to_string()));
-        lines.push(entry(
-            "last grid",
-            or_unknown(shape.sides(), |([gx, gy, gz], [x, y, z])| {
-                format!("{gx}×{gy}×{gz} work-items, in groups of {x}×{y}×{z}")
-            }),
-        ));
-        lines.push(entry(
-            "registers",
-            format!("{vector} vector, {accumulation} accumulation, {scalar} scalar"),
-        ));
-        lines.push(entry(
-            "memory",
-            format!("{lds_bytes} B of LDS a group, {scratch_bytes} B of scratch a work-item"),
-        ));
     }
     // Last, because it can be longer than the screen.
     lines.push(entry("name", printable(&row.name).into_owned()));

@@ -8,8 +8,9 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Sparkline;
 use rocmtop_recorder::report::GpuRow;
 
-use super::{FAINT, WIDE, draw_lines};
+use super::{FAINT, WIDE, draw_lines, machine};
 use crate::live::Bin;
+use crate::machine::Machine;
 use crate::screen::figures::{Counters, Figures};
 use crate::screen::format::{self, or_unknown};
 
@@ -23,7 +24,7 @@ pub fn height(figures: &Figures, body: Rect) -> u16 {
     (gpus * lines_each(figures, body) + 1).min(body.height / 2)
 }
 
-pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
+pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures, machines: &[Machine]) {
     let gpus = &figures.summary.gpus;
     if gpus.is_empty() {
         return draw_lines(
@@ -37,17 +38,24 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
     let several_hosts = figures.summary.has_several_hosts();
     for (place, gpu) in gpus.iter().enumerate().take(shown) {
         let area = Rect { y: area.y + place as u16 * each, height: each, ..area };
-        let label_width = if each == 3 { 74 } else { 31 };
-        let [text, history] = Layout::horizontal([Length(label_width), Fill(1)]).areas(area);
+
         let name =
             if several_hosts { Some(&gpu.host) } else { gpu.name.as_ref().or(gpu.architecture.as_ref()) };
-        let brands = ["AMD ", "Instinct ", "Radeon "];
-        let name = brands.into_iter().fold(name.map_or("", String::as_str), str::trim_start_matches);
+        let name = format::model(name.map_or("", String::as_str));
+        let mut devices =
+            machines.iter().filter(|machine| machine.host == gpu.host).flat_map(|machine| &machine.devices);
+        let telemetry = devices
+            .find(|device| device.index == gpu.index)
+            .and_then(machine::brief)
+            .filter(|_| area.width >= WIDE);
+        let label_width = if each == 3 || telemetry.is_some() { 74 } else { 31 };
+        let [text, history] = Layout::horizontal([Length(label_width), Fill(1)]).areas(area);
         let headline = Line::from(vec![
             format!("GPU{:<2}", gpu.index).bold(),
             Span::raw(format!("{:<14}", format::fit(name, 14))),
             format!("{:>6}", or_unknown(gpu.busy_percent, format::percent)).bold(),
-            Span::raw(" busy"),
+            Span::raw(" busy  "),
+            Span::raw(telemetry.unwrap_or_default()),
         ]);
         draw_lines(
             frame,

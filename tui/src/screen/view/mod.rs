@@ -3,9 +3,16 @@
 mod bars;
 mod dialogs;
 mod gpus;
+mod idle;
+mod kernel;
+mod machine;
+mod now;
 mod panels;
+mod sheet;
+mod split;
 mod steps;
 mod table;
+mod timeline;
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -13,9 +20,10 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
+use super::drawn::{Click, Drawn};
 use super::figures::{Context, Figures};
 use super::rows;
-use super::state::{State, View};
+use super::state::{Mode, State, View};
 
 const HEADING: Style = Style::new().bold().underlined();
 const FAINT: Style = Style::new().dim();
@@ -26,39 +34,69 @@ const WARNING: Style = Style::new().yellow();
 const SIDE_PANELS_HEIGHT: u16 = 9;
 const WIDE: u16 = 140;
 
-pub fn draw(frame: &mut Frame<'_>, state: &State, figures: &Figures, context: &Context) {
+pub fn draw(frame: &mut Frame<'_>, state: &State, figures: &Figures, context: &Context, drawn: &mut Drawn) {
+    drawn.begin_frame();
     let has_warning =
         !figures.summary.warnings.is_empty() && state.view != View::Notes && context.silence.is_none();
-    let [top, body, warning, bottom] =
-        Layout::vertical([Length(1), Fill(1), Length(has_warning.into()), Length(1)]).areas(frame.area());
+    let has_tabs = frame.area().height >= 12;
+    let [top, tabs, body, warning, bottom] = Layout::vertical([
+        Length(1),
+        Length(has_tabs.into()),
+        Fill(1),
+        Length(has_warning.into()),
+        Length(1),
+    ])
+    .areas(frame.area());
     bars::header(frame, top, state, figures, context);
+    bars::tabs(frame, tabs, state.view, &View::offered(figures, context), drawn);
     bars::warning(frame, warning, figures);
-    bars::footer(frame, bottom, state, context);
+    bars::footer(frame, bottom, state, context, drawn);
 
-    let rows = rows::visible(state.view, state, &figures.summary);
+    let (rows, scroll) = (rows::visible(state.view, state, figures), state.scroll);
     match (state.view, &context.silence) {
-        (View::Output, _) => panels::output(frame, body, context, state.scroll, &state.filter),
-        (View::Notes, None) => panels::notes(frame, body, &figures.summary, state.scroll),
+        (View::Output, _) => panels::output(frame, body, context, scroll, &state.filter),
+        (View::Gpus, _) => machine::draw(frame, body, figures, context, scroll, drawn),
         (_, Some(reason)) => {
             let [explanation, output] = Layout::vertical([Length(8), Fill(1)]).areas(body);
             panels::silence(frame, explanation, reason);
             panels::output(frame, output, context, 0, "");
         }
+        (View::Kernels, _)
+            if let Some(page) = context.page.as_ref().filter(|_| state.mode == Mode::Details) =>
+        {
+            return kernel::sheet(body, page).draw(frame, body, scroll, drawn);
+        }
+        (View::Notes, _) => panels::notes(frame, body, &figures.summary, scroll),
+        (View::Now, _) => now::draw(frame, body, &figures.summary, scroll, drawn),
+        (View::Timeline, _) => timeline::draw(frame, body, context, state.viewport, drawn),
+        (View::Split, _) => {
+            split::sheet(body, &context.analysis, &state.filter).draw(frame, body, scroll, drawn)
+        }
         (view, None) => {
-            let gpus_height = gpus::height(figures, body);
             let steps = figures.summary.steps.as_ref();
-            let [gpus, headline, rest] =
-                Layout::vertical([Length(gpus_height), Length(steps.is_some().into()), Fill(1)]).areas(body);
-            gpus::draw(frame, gpus, figures);
-            steps.into_iter().for_each(|steps| steps::headline(frame, headline, steps));
-            let main = if view == View::Kernels {
-                around_kernels(frame, rest, rows.len(), state, figures, context)
-            } else {
-                rest
-            };
-            match steps.filter(|_| view == View::Steps) {
-                Some(steps) => steps::draw(frame, main, steps, state.scroll),
-                None => table::draw(frame, main, view, &rows, Some(state)),
+            let heights =
+                [gpus::height(figures, body), steps.is_some().into(), (view == View::Kernels).into()];
+            let [gpus, steps_line, idle_line, rest] =
+                Layout::vertical(heights.map(Length).into_iter().chain([Fill(1)])).areas(body);
+            gpus::draw(frame, gpus, figures, &context.machines);
+            steps.into_iter().for_each(|steps| steps::headline(frame, steps_line, steps));
+            match (view, steps) {
+                (View::Steps, Some(steps)) => steps::draw(frame, rest, steps, scroll),
+                (View::Idle, _) => idle::sheet(rest, figures, context).draw(frame, rest, scroll, drawn),
+                (View::Kernels, _) => {
+                    idle::headline(frame, idle_line, &figures.summary, &context.analysis);
+                    drawn.offer(idle_line, Click::Key(super::keys::Action::Show(View::Idle)));
+                    let main = around_kernels(
+                        frame,
+                        rest,
+                        rows.len() + figures.rest.kernels,
+                        state,
+                        figures,
+                        context,
+                    );
+                    table::draw(frame, main, &rows, figures.rest.kernels, state, drawn);
+                }
+                _ => table::draw(frame, rest, &rows, 0, state, drawn),
             }
         }
     }
@@ -95,7 +133,7 @@ fn around_kernels(
     panels::output(frame, output, context, 0, "");
 
     let (summary, side_table) = (&figures.summary, |frame: &mut Frame<'_>, area: Rect, view: View| {
-        table::draw(frame, area, view, &rows::visible(view, state, &figures.summary), None);
+        table::draw_aside(frame, area, view, &rows::visible(view, state, figures));
     });
     let sides = Rect { height: sides.height.saturating_sub(is_roomy.into()), ..sides };
     let widths = if area.width >= WIDE {
@@ -122,6 +160,25 @@ fn around_kernels(
 /// Draws lines from the top of `area`, as many as fit.
 fn draw_lines<'a>(frame: &mut Frame<'_>, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
     area.rows().zip(lines).for_each(|(row, line)| frame.render_widget(line, row));
+}
+
+/// Draws a list of which one line is chosen, and returns that line's place.
+fn choice_lines(
+    frame: &mut Frame<'_>,
+    area: Rect,
+    count: usize,
+    selected: usize,
+    drawn: &mut Drawn,
+    line: impl Fn(usize) -> Line<'static>,
+) -> usize {
+    drawn.last_line = count.saturating_sub(1);
+    let selected = selected.min(drawn.last_line);
+    for (place, row) in ((selected + 1).saturating_sub(area.height.into())..count).zip(area.rows()) {
+        let style = if place == selected { Style::new().reversed() } else { Style::new() };
+        frame.render_widget(line(place).patch_style(style), row);
+        drawn.offer(row, Click::Line(place));
+    }
+    selected
 }
 
 /// `left`, then `right` against the right edge.

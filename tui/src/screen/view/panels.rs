@@ -9,7 +9,7 @@ use rocmtop_protocol::GAP_EDGES_NS;
 use rocmtop_recorder::report::Summary;
 use rocmtop_recorder::text::printable;
 
-use super::{FAINT, HEADING, WARNING, draw_lines, spread};
+use super::{FAINT, HEADING, WARNING, draw_lines, sheet, spread};
 use crate::screen::figures::Context;
 use crate::screen::format::{self, or_unknown};
 
@@ -40,12 +40,10 @@ pub fn gaps(frame: &mut Frame<'_>, area: Rect, summary: &Summary) {
     let bar_width = usize::from(area.width).saturating_sub(7 + 14);
     let line = |(bucket, label): (usize, &str)| {
         let (count, ns) = sum(bucket);
-        let eighths = (ns / most_ns * 8.0 * bar_width as f64).ceil() as usize;
-        let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
         let numbers = format!("{:>7}{:>7}", format::count(count), format::duration(ns));
         Line::from(vec![
             Span::raw(format!("{label:<7}")),
-            format!("{bar:<bar_width$}").cyan(),
+            sheet::bar(ns, most_ns, bar_width),
             Span::raw(numbers),
         ])
     };

@@ -9,11 +9,7 @@ use rocmtop_recorder::report::{StepRow, StepsReport};
 
 use super::panels::heading;
 use super::{draw_lines, spread};
-use crate::screen::format::{self, or_unknown};
-
-fn time(ns: u64) -> String {
-    format::duration(ns as f64)
-}
+use crate::screen::format::{self, or_unknown, time};
 
 pub fn headline(frame: &mut Frame<'_>, area: Rect, steps: &StepsReport) {
     let figures = [
@@ -58,7 +54,11 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, steps: &StepsReport, scroll: usiz
     let lines = steps.kernels.iter().skip(scroll).map(|kernel| {
         let [calls, ns] = [kernel.calls, kernel.total_ns].map(|sum| sum as f64 / steps.count as f64);
         let numbers = format!("{:>8}{:>8}", format::count(calls), format::duration(ns));
-        Line::raw(spread(&format::short_name(&kernel.name), &numbers, kernels.width))
+        let name = rocmtop_recorder::abbreviate::alone(
+            &kernel.name,
+            usize::from(kernels.width).saturating_sub(numbers.len()),
+        );
+        Line::raw(spread(&name, &numbers, kernels.width))
     });
     draw_lines(
         frame,

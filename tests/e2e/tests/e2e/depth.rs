@@ -1,0 +1,144 @@
+//! The screen's deeper views, on a real terminal.
+
+use std::collections::BTreeSet;
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Scene, Terminal, public_trace, wait_until};
+
+const SMALL: (u16, u16) = (80, 24);
+
+fn click(terminal: &mut Terminal, text: &str) {
+    let line = terminal.wait_for(&[text]);
+    let row = terminal.text().lines().position(|each| each.contains(text)).unwrap() + 1;
+    let column = line[..line.find(text).unwrap()].chars().count() + 1;
+    terminal.press(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"));
+}
+
+#[test]
+fn causes_and_the_timeline_of_a_running_program_and_after_its_end() {
+    let scene = Scene::any();
+    let mut terminal = Terminal::open(&scene, SMALL, &["--", &scene.program("workloads"), "on-demand"]);
+    terminal.wait_for(&["alpha"]);
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    terminal.press("0\r250000\r1");
+    terminal.wait_for(&["beta", "250ms"]);
+    terminal.press("2");
+    terminal.wait_for(&["alpha → beta"]);
+    terminal.press("\r");
+    terminal.wait_for(&["gap 1 of the worst", "on GPU0, host"]);
+    terminal.wait_for(&["in ", "250ms beta"]);
+    terminal.press(".");
+    wait_until("the cursor on the kernel", || terminal.text().contains("\n250ms beta").then_some(()));
+
+    terminal.press("0\r70000\r\rend\r");
+    terminal.wait_for(&["exited 0"]);
+    terminal.press("4");
+    terminal.wait_for(&["GPU0 q"]);
+    terminal.press("n..");
+    wait_until("the last kernel", || {
+        terminal.press(".");
+        terminal.text().contains("70.0ms beta").then_some(())
+    });
+}
+
+#[test]
+fn the_now_view_puts_the_missing_rank_first() {
+    let scene = Scene::any();
+    let job = crate::jobs::hung_job(&scene, &["--headless"]);
+    let pid = job.wait_for("--attach ");
+    let mut terminal = Terminal::open(&scene, SMALL, &["--attach", &pid]);
+    terminal.wait_for(&["! Waiting for rank 1"]);
+    terminal.press("3");
+    terminal.wait_for(&["rank 2", "3/6", "ncclDevKernel", "StreamSynchronize", "all_reduce"]);
+    let first = terminal.wait_for(&["rank", "/"]);
+    assert!(first.starts_with("!rank 1") && first.contains("3/3") && first.contains("load batch"), "{first}");
+}
+
+#[test]
+fn the_mouse_reaches_views_columns_and_a_kernels_page() {
+    let scene = Scene::any();
+    scene.profile_with(&["--record", "run.rocmtop"], &[&scene.program("ranks"), "overlap", "30"]);
+    let mut terminal = Terminal::open(&scene, (120, 50), &["run.rocmtop"]);
+    click(&mut terminal, "Split");
+    terminal.wait_for(&["Of 210ms in collectives", "not hidden"]);
+    click(&mut terminal, "Kernels ");
+    click(&mut terminal, "p99");
+    terminal.wait_for(&["▼p99"]);
+    click(&mut terminal, "gemm");
+    terminal.wait_for(&[">gemm"]);
+    click(&mut terminal, "gemm");
+    terminal.wait_for(&["occupancy", "100% on gfx90a"]);
+    terminal.wait_for(&["64000×3", "10", "3.00ms"]);
+    assert!(terminal.reports_mouse());
+    terminal.press("\x1b[<0;1;10Mq");
+    assert_eq!(terminal.exit_status(), 0);
+    wait_until("the mouse to be given back", || (!terminal.reports_mouse()).then_some(()));
+}
+
+#[test]
+fn no_colour_and_ascii_hold_in_every_view() {
+    let mut scene = Scene::any();
+    let file = rocmtop_testbed::repository().join("assets/demo.rocmtop").display().to_string();
+    let usual = Terminal::open(&scene, SMALL, &[&file]);
+    usual.wait_for(&["µs"]);
+    assert!(usual.has_colour());
+    let mut terminal =
+        Terminal::open(scene.set("NO_COLOR", "1").set("LC_ALL", "C"), SMALL, &[&file, "--no-mouse"]);
+    for (keys, text) in [
+        ("1", "Idle gaps"),
+        ("\r", "Durations"),
+        ("x2", "Why idle"),
+        ("4n", "gap 1"),
+        ("5", "by kind"),
+        ("?", "Keys"),
+    ] {
+        terminal.press(keys);
+        terminal.wait_for(&[text]);
+        let screen = terminal.text();
+        assert!(screen.is_ascii() && screen.matches('?').count() <= 2, "{screen}");
+        assert!(!terminal.has_colour() && !terminal.reports_mouse());
+    }
+}
+
+#[test]
+fn real_kernel_names_differ_at_80_columns() {
+    let scene = Scene::any();
+    let names = [
+        "908_results.json.gz",
+        "Qwen_Qwen1.5-0.5B-Chat__1016005.json.gz",
+        "sglang_Qwen3-8B_decode.json.gz",
+        "mytrace.rpd.gz",
+    ];
+    for path in names.into_iter().filter_map(public_trace) {
+        let count = list(&scene.read(&[path.to_str().unwrap()]), "kernels").len();
+        let terminal = Terminal::open(&scene, (80, 120), &[path.to_str().unwrap()]);
+        terminal.wait_for(&["? help"]);
+        let screen = terminal.text();
+        let rows = screen.lines().skip_while(|line| !line.starts_with("Kernels (")).skip(1).take(count);
+        let shown: BTreeSet<String> = rows.map(|row| row.chars().skip(1).take(42).collect()).collect();
+        assert_eq!(shown.len(), count, "{screen}");
+        assert!(
+            shown.iter().filter(|name| name.contains(" #")).count() <= count / 10,
+            "most differ in words: {screen}"
+        );
+        assert!(
+            shown.iter().filter(|name| name.starts_with("Cijk")).all(|name| name.contains("MT")),
+            "{screen}"
+        );
+    }
+}
+
+#[test]
+fn completions_work_in_bash_and_the_manual_page_has_every_option() {
+    let scene = Scene::any();
+    scene.write("completions", &scene.run(&["rocmtop", "completions", "bash"]).succeeded().stdout);
+    let ask = ". ./completions; COMP_WORDS=(rocmtop --prom); COMP_CWORD=1; _rocmtop rocmtop --prom rocmtop; echo $COMPREPLY";
+    assert_eq!(scene.run(&["bash", "-c", ask]).stdout, "--prometheus\n");
+    let page = scene.run(&["rocmtop", "man"]).succeeded().stdout.replace("\\-", "-");
+    for command in [&[][..], &["export"], &["diff"], &["env"]] {
+        let help = scene.run(&[&["rocmtop"], command, &["--help"]].concat()).stdout;
+        let options =
+            help.lines().filter_map(|line| line.trim_start().strip_prefix("--")?.split([' ', '[']).next());
+        assert!(options.map(|option| assert!(page.contains(&format!("--{option}")), "{option}")).count() > 0);
+    }
+}

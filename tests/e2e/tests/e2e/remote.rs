@@ -1,0 +1,178 @@
+//! Containers and other machines. Namespaces stand in for both, and the sshd is the test's own, on loopback.
+
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use rocmtop_e2e::truth::*;
+use rocmtop_e2e::{Background, Scene, Terminal, wait_until};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::kill;
+
+fn rocmtop() -> String {
+    Scene::rocmtop_path().display().to_string()
+}
+
+/// Waits for every process's first kernels.
+fn totals(scene: &Scene, targets: &[&str], kernels: u64) -> Value {
+    let words: Vec<_> = targets.iter().flat_map(|target| ["--attach", target]).collect();
+    wait_until("the kernels", || {
+        Some(scene.read(&words)).filter(|summary| sum(summary, "kernels", "calls") == kernels)
+    })
+}
+
+/// Returns the port. It runs as a user of its own namespace, so it needs neither root nor the system's accounts.
+fn start_sshd(scene: &mut Scene) -> (Background, u16) {
+    let root = rocmtop_testbed::services().unwrap().display().to_string();
+    let (home, libraries) =
+        (scene.path("").display().to_string(), format!("{root}/usr/lib/x86_64-linux-gnu"));
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for key in ["host_key", "user_key"] {
+        let keygen = [&format!("LD_LIBRARY_PATH={libraries}"), &*format!("{root}/usr/bin/ssh-keygen")];
+        scene
+            .run(&[&["env"], &keygen[..], &["-q", "-t", "ed25519", "-N", "", "-f", key]].concat())
+            .succeeded();
+    }
+    scene.write("passwd", format!("tester:x:1234:1234::{home}:/bin/sh\n"));
+    scene.write("group", "tester:x:1234:\n");
+    // A login that chatters, as real ones do.
+    scene.write("far/rocmtop", format!("#!/bin/sh\necho 'welcome to rocmtop'\nexec {} \"$@\"\n", rocmtop()));
+    scene.write(
+        "near/ssh",
+        format!(
+            "#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {root}/usr/bin/ssh -F {home}/ssh_config \"$@\"\n"
+        ),
+    );
+    for script in ["far/rocmtop", "near/ssh"] {
+        std::fs::set_permissions(scene.path(script), std::fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    scene.write(
+        "ssh_config",
+        format!("IdentityFile {home}/user_key\nUserKnownHostsFile {home}/known\nBatchMode yes\n"),
+    );
+    scene.write("known", format!("[127.0.0.1]:{port} {}", scene.text("host_key.pub")));
+    let settings = [
+        format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {home}/host_key\nAuthorizedKeysFile {home}/user_key.pub"
+        ),
+        format!(
+            "PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv PATH={home}/far XDG_RUNTIME_DIR={home}\n"
+        ),
+    ];
+    scene.write("sshd_config", settings.join("\n"));
+    let script = format!(
+        "LD_LIBRARY_PATH={libraries} LD_PRELOAD=libnss_wrapper.so NSS_WRAPPER_PASSWD={home}/passwd \
+         NSS_WRAPPER_GROUP={home}/group exec {root}/usr/sbin/sshd -D -e -f {home}/sshd_config"
+    );
+    let sshd = scene.start(&["unshare", "--map-user=1234", "--map-group=1234", "sh", "-c", &script]);
+    sshd.wait_for("Server listening");
+    scene.set("PATH", format!("{home}/near:{}", std::env::var("PATH").unwrap()));
+    (sshd, port)
+}
+
+#[test]
+fn over_ssh_totals_recordings_and_the_screen_are_as_at_home() {
+    let mut scene = Scene::any();
+    let (_sshd, port) = start_sshd(&mut scene);
+    let target = format!("ssh://tester@127.0.0.1:{port}");
+    scene.run(&["rocmtop", "--attach", &target]).failed_with(2, &format!("{target}: no probe is running"));
+    scene
+        .run(&["rocmtop", "--attach", &target.replace("tester", "stranger")])
+        .failed_with(2, "Permission denied");
+
+    let terminal = Terminal::open(&scene, (80, 24), &["--attach", &target]);
+    terminal.wait_for(&["no probe is running"]);
+    let mut run = scene.start(&["rocmtop", "--headless", "--", &scene.program("ranks"), "on-demand", "25"]);
+    run.wait_for("worked");
+    assert_exact(&totals(&scene, &[&target], 25), &scene.device_log());
+    terminal.wait_for(&["live"]);
+    run.say("");
+    terminal.wait_for(&["gemm"]);
+
+    // Two ways to one process count it once.
+    assert_exact(&totals(&scene, &[&target, &run.pid()], 50), &scene.device_log());
+    scene
+        .run(&["rocmtop", "--attach", &target, "--record", "past.rocmtop", "--duration", "200ms"])
+        .succeeded();
+    assert_exact(&scene.read(&["past.rocmtop"]), &scene.device_log());
+}
+
+#[test]
+fn equal_pids_in_two_containers_stay_apart() {
+    let mut scene = Scene::any();
+    let program = scene.set("VGPU_COUNT", "2").program("ranks");
+    let variables = scene.run(&["rocmtop", "env", "--dir", "mounted", "--plain"]).succeeded().stdout.clone();
+    let vgpu = rocmtop_testbed::products().unwrap().vgpu.display();
+    let variables = variables.replace("LD_PRELOAD=", &format!("LD_PRELOAD={vgpu}:"));
+    let container = |rank: &str| {
+        let namespace = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "env", rank];
+        let run = scene.start(
+            &[&namespace[..], &variables.lines().collect::<Vec<_>>(), &[&program, "on-demand", "10"]]
+                .concat(),
+        );
+        run.wait_for("worked");
+        run
+    };
+    let _containers = ["RANK=0", "RANK=1"].map(container);
+    for target in ["mounted".into(), format!("exec:{} --socket-dir mounted", rocmtop())] {
+        let summary = totals(&scene, &[&target], 30);
+        assert_exact(&summary, &scene.device_log());
+        let [first, second] = list(&summary, "processes") else { panic!("{summary}") };
+        assert!(first["pid"] == 1 && second["pid"] == 1 && first["pid_namespace"] != second["pid_namespace"]);
+    }
+}
+
+#[test]
+fn machines_with_other_clocks_share_a_window() {
+    let scene = Scene::any();
+    let machine = |name: &str, uptime: &str| {
+        let enter = format!("unshare --map-root-user --uts --time --boottime {uptime} --fork");
+        let script = format!(
+            "hostname {name}; exec {} --socket-dir {name} --headless -- {} steady 60000",
+            rocmtop(),
+            scene.program("workloads")
+        );
+        let run = scene.start(&["sh", "-c", &format!("exec {enter} sh -c '{script}'")]);
+        let target = format!("exec:{enter} {} --socket-dir {name}", rocmtop());
+        wait_until("its probe", || {
+            (scene.run(&["rocmtop", "--attach", &target]).stdout.contains("alpha")).then_some(())
+        });
+        (run, target)
+    };
+    let ((_first, first), (_second, second)) = (machine("node1", "100000000"), machine("node2", "5000"));
+    let summary = scene.read(&["--attach", &first, "--attach", &second, "--duration", "2s"]);
+    assert_eq!(list(&summary, "gpus").iter().map(|gpu| &gpu["host"]).collect::<Vec<_>>(), ["node1", "node2"]);
+    for gpu in list(&summary, "gpus") {
+        assert!(gpu["span_ns"] == 2_000_000_000 && number(&gpu["busy_ns"]) > 0, "{gpu}");
+    }
+}
+
+#[test]
+fn a_broken_connection_is_not_a_dead_process() {
+    let scene = Scene::any();
+    let run = scene.start(&["rocmtop", "--headless", "--", &scene.program("ranks"), "on-demand", "5"]);
+    run.wait_for("worked");
+    let target = format!("exec:echo $$ > far.pid; exec {}", rocmtop());
+    let mut viewer =
+        scene.start(&["rocmtop", "--attach", &target, "--summary", "json", "--record", "cut.rocmtop"]);
+    viewer.wait_for("following");
+    kill(scene.text("far.pid").trim(), Signal::KILL);
+    let summary = viewer.finish().json();
+    assert_warns(&summary, "is lost: its command ended");
+    assert!(summary["complete"] == false && list(&summary, "warnings").len() == 1, "{summary}");
+}
+
+#[test]
+fn a_command_that_is_no_rocmtop_is_refused_with_its_own_words() {
+    let scene = Scene::any();
+    for (target, message) in [
+        ("exec:no-such-command", "not found"),
+        ("exec:yes --", "not rocmtop"),
+        ("exec: ", "needs a command"),
+        ("ssh://-oProxyCommand=x", "is not ssh://"),
+        ("ssh://a';touch b'", "is not ssh://"),
+    ] {
+        scene.run(&["rocmtop", "--attach", target]).failed_with(2, message);
+    }
+}

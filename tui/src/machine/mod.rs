@@ -1,0 +1,48 @@
+//! A machine's GPUs and their users, as its driver shows them. This needs no probe.
+
+mod devices;
+mod users;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+pub use devices::{Device, topology};
+use rocmtop_protocol::process::host_name;
+use serde::{Deserialize, Serialize};
+pub use users::{Access, User};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Part of the relay's released protocol.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub host: String,
+    pub devices: Vec<Device>,
+    /// `None` until somebody looks at them, and for other machines.
+    #[serde(skip)]
+    pub users: Option<Vec<User>>,
+}
+
+/// Whether to look for the GPUs' users too, which can mean reading all of `/proc`.
+pub type WantsUsers = Arc<AtomicBool>;
+
+/// Gives `take` a reading every second, for as long as it returns true. That happens on a thread, because the
+/// driver asks the GPU's firmware and can take long to answer.
+pub fn watch(
+    wants_users: WantsUsers,
+    mut take: impl FnMut(Machine) -> bool + Send + 'static,
+) -> std::thread::Thread {
+    let watcher = std::thread::spawn(move || {
+        let nodes = topology();
+        loop {
+            let (devices, users) =
+                (nodes.iter().map(Device::read), wants_users.load(Relaxed).then(|| users::find(&nodes)));
+            if !take(Machine { host: host_name(), devices: devices.collect(), users }) {
+                return;
+            }
+            std::thread::park_timeout(PERIOD);
+        }
+    });
+    watcher.thread().clone()
+}
