@@ -52,7 +52,7 @@ impl TrackState {
 struct KernelRecorder {
     timing: TimingRecorder,
     last_shape: Shape,
-    shapes: Vec<ShapeTally>,
+    shapes: Shapes,
 }
 
 pub struct Aggregator {
@@ -97,6 +97,11 @@ impl Aggregator {
         {
             self.collectives.insert(*id);
         }
+    }
+
+    /// What the process did before this is not known. Call before any event.
+    pub fn begin_at(&mut self, time: u64) {
+        self.analyst.begin_at(time);
     }
 
     /// No more events will come, so the next [`Aggregator::take`] holds nothing back.

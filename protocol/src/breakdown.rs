@@ -32,9 +32,10 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IdleTally {
     pub total_ns: u64,
-    /// How many gaps it had a part in, and when the last of them ended.
+    /// How many gaps it had a part in, when the last of them ended, and the sum of all their ends.
     pub gaps: u64,
     pub last_at: u64,
+    pub sum_of_ends: u128,
 }
 
 /// One gap of one process.
@@ -71,6 +72,9 @@ pub struct ShapeTally {
     pub max_ns: u64,
 }
 
+/// Most kernels have one.
+pub type Shapes = smallvec::SmallVec<[ShapeTally; 1]>;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Breakdown {
     pub idle: BTreeMap<(GpuIndex, Cause), IdleTally>,
@@ -100,6 +104,7 @@ impl Merge for IdleTally {
         self.total_ns.merge(&later.total_ns);
         self.gaps.merge(&later.gaps);
         self.last_at = self.last_at.max(later.last_at);
+        self.sum_of_ends = self.sum_of_ends.saturating_add(later.sum_of_ends);
     }
 }
 
@@ -125,12 +130,11 @@ impl Breakdown {
 
 impl ShapeTally {
     #[inline]
-    pub(crate) fn add_to(&self, shapes: &mut Vec<Self>) {
+    pub(crate) fn add_to(&self, shapes: &mut Shapes) {
         if let Some(known) = shapes.iter_mut().find(|known| known.shape == self.shape) {
             known.sum.merge(&self.sum);
             (known.min_ns, known.max_ns) = (known.min_ns.min(self.min_ns), known.max_ns.max(self.max_ns));
         } else if shapes.len() < MAX_SHAPES {
-            shapes.reserve_exact(1);
             shapes.push(*self);
         }
     }
@@ -141,7 +145,7 @@ impl ShapeTally {
 pub struct Supplement {
     pub breakdown: Breakdown,
     /// Of the kernels that had more shapes than their last.
-    pub shapes: BTreeMap<(GpuIndex, Id), Vec<ShapeTally>>,
+    pub shapes: BTreeMap<(GpuIndex, Id), Shapes>,
 }
 
 impl Supplement {
@@ -157,7 +161,7 @@ impl Supplement {
             let (shape, timing) = (tally.last_shape, &tally.timing);
             let sum = Sum { calls: timing.calls, total_ns: timing.total_ns };
             let only = ShapeTally { shape, sum, min_ns: timing.min_ns, max_ns: timing.max_ns };
-            tally.shapes = self.shapes.remove(key).unwrap_or_else(|| vec![only]);
+            tally.shapes = self.shapes.remove(key).unwrap_or_else(|| [only].into());
         }
     }
 }

@@ -42,7 +42,11 @@ impl Message {
             }
             Self::Past(Past::Begins { since: time, .. } | Past::Round(time)) => shift(time),
             Self::Supplement(supplement) => {
-                supplement.breakdown.idle.values_mut().for_each(|tally| shift(&mut tally.last_at));
+                for tally in supplement.breakdown.idle.values_mut() {
+                    shift(&mut tally.last_at);
+                    tally.sum_of_ends =
+                        tally.sum_of_ends.saturating_add_signed(i128::from(tally.gaps) * i128::from(by));
+                }
                 supplement.breakdown.worst_gaps.iter_mut().for_each(|gap| gap.time = gap.time.shifted(by));
             }
             Self::Now(now) => now.shift(by),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Breakdown, Direction, GpuIndex, Id, Kernel, Shape, ShapeTally, Timing};
+use crate::{Breakdown, Direction, GpuIndex, Id, Kernel, Shape, Shapes, Timing};
 
 /// Copies are kept apart by size, as rpt shows them, until there are this many kinds.
 pub const MAX_COPY_KINDS: usize = 1024;
@@ -31,7 +31,7 @@ pub struct KernelTally {
     pub last_shape: Shape,
     /// Travels in a [`crate::Supplement`].
     #[serde(skip)]
-    pub shapes: Vec<ShapeTally>,
+    pub shapes: Shapes,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

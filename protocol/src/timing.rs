@@ -5,6 +5,7 @@
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::Merge;
 
@@ -30,20 +31,26 @@ pub struct Timing {
     pub total_ns: u64,
     pub min_ns: u64,
     pub max_ns: u64,
-    /// Bucket and count, sorted by bucket.
-    buckets: Vec<(u16, u64)>,
+    /// Bucket and count, sorted by bucket. Among thousands of names, most have one call in a round.
+    buckets: SmallVec<[(u16, u64); 1]>,
 }
 
 impl Default for Timing {
     fn default() -> Self {
-        Self { calls: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, buckets: Vec::new() }
+        Self { calls: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, buckets: SmallVec::new() }
     }
 }
 
 impl Merge for Timing {
     fn merge(&mut self, other: &Self) {
         self.add_totals(other);
-        self.add_buckets(other.buckets.iter().copied());
+        let &[(bucket, count)] = &other.buckets[..] else {
+            return self.add_buckets(other.buckets.iter().copied());
+        };
+        match self.buckets.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
+            Ok(place) => self.buckets[place].1.merge(&count),
+            Err(place) => self.buckets.insert(place, (bucket, count)),
+        }
     }
 }
 

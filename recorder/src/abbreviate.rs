@@ -119,12 +119,11 @@ fn fill(words: &[Word], forks: &[usize], room: usize) -> String {
     join(words, &kept)
 }
 
-fn cut(text: &str, room: usize) -> String {
-    let mut text = text.to_owned();
-    while width(&text) > room {
-        text.pop();
-    }
-    text
+fn cut(text: &str, mut room: usize) -> String {
+    let fits = |character: &char| {
+        room.checked_sub(width(character.encode_utf8(&mut [0; 4]))).map(|left| room = left).is_some()
+    };
+    text.chars().take_while(fits).collect()
 }
 
 /// One name, with no others to tell it from.

@@ -68,7 +68,10 @@ pub fn residency(architecture: &str, registers: Registers, shape: Shape) -> Opti
     let waves = items.div_ceil(unit.wave);
     let fitting = |(all, granule): (u32, u32), used: u32| all / granule / used.div_ceil(granule).max(1);
     let groups = |waves_per_simd: u32| waves_per_simd * SIMDS / waves;
-    let vector = u32::from(registers.vector) + u32::from(registers.accumulation.unwrap_or(0));
+    let [plain, accumulation] = [registers.vector, registers.accumulation.unwrap_or(0)].map(u32::from);
+    // Only there do the two kinds have a file each.
+    let vector =
+        if architecture.starts_with("gfx908") { plain.max(accumulation) } else { plain + accumulation };
     let limits = [
         ("workgroup size", Some(groups(unit.waves_per_simd))),
         ("vector registers", Some(groups(fitting(unit.vector_registers, vector)))),

@@ -22,6 +22,12 @@ impl Aggregators {
         self.by_process.entry(process).or_insert_with(|| Aggregator::new(self.window))
     }
 
+    pub fn begin(&mut self, process: u32, since: u64) {
+        if self.window.is_some() {
+            self.of(process).begin_at(since);
+        }
+    }
+
     pub fn define(&mut self, process: u32, definitions: &[Definition]) {
         let aggregator = self.of(process);
         definitions.iter().for_each(|definition| aggregator.define(definition));

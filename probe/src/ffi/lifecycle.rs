@@ -83,6 +83,7 @@ pub fn runtime_unloading() {
 }
 
 extern "C" fn on_exit_begun() {
+    super::quick_exit::yield_to_an_earlier_call();
     shielded_slow(worker::stop_making_signals);
 }
 
@@ -120,6 +121,7 @@ extern "C" fn on_load() {
 /// Runs after the program's own exit handlers and destructors, which may still use the GPU, and before the
 /// runtime's.
 extern "C" fn on_unload() {
+    super::quick_exit::yield_to_an_earlier_call();
     shielded_slow(|| {
         super::check_slots();
         worker::finish();

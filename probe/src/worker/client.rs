@@ -18,6 +18,7 @@ const MAX_BACKLOG_WHILE_RECORDING: usize = 64 << 20;
 
 /// What a viewer that comes late has missed.
 pub struct History {
+    since: u64,
     pub definitions: Vec<Definition>,
     pub totals: Update,
     /// The latest end of any event so far.
@@ -28,6 +29,7 @@ pub struct History {
 impl History {
     pub fn new(flight_bytes: usize, since: u64) -> Self {
         Self {
+            since,
             definitions: Vec::new(),
             totals: Update::default(),
             last_event: 0,
@@ -140,7 +142,7 @@ impl Client {
             self.owed = history.totals.clone();
             return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
         };
-        self.windowed = Some(Aggregator::new(Some(window)));
+        self.windowed.insert(Aggregator::new(Some(window))).begin_at(history.since);
         self.define(&history.definitions);
         if history.last_event > window.start {
             let text =

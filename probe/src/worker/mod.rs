@@ -115,18 +115,19 @@ pub fn finish() {
     FINISHED.store(true, SeqCst);
     if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {
         let server = collector.finish();
-        HANDOVER.store(COLLECTED, SeqCst);
+        _ = HANDOVER.compare_exchange(ASKED, COLLECTED, SeqCst, SeqCst);
         server.into_iter().for_each(server::Server::close);
     }
+}
+
+pub fn is_in_this_process() -> bool {
+    OWNER.load(SeqCst) == std::process::id()
 }
 
 /// As [`finish`], for a caller that may hold any lock, the allocator's included. If that stops the probe's thread,
 /// the caller goes on after half a second.
 pub fn finish_on_own_thread() {
-    let Some(thread) = THREAD.get().filter(|_| OWNER.load(SeqCst) == std::process::id() && !has_finished())
-    else {
-        return;
-    };
+    let Some(thread) = THREAD.get().filter(|_| !has_finished() || HANDOVER.load(SeqCst) != 0) else { return };
     _ = HANDOVER.compare_exchange(0, ASKED, SeqCst, SeqCst);
     thread.unpark();
     for (stage, patience_ms) in [(COLLECTED, 500), (SENT, 5000)] {

@@ -54,12 +54,17 @@ impl Host {
     #[inline]
     fn place_of(&mut self, thread: u32) -> usize {
         if self.threads.get(self.latest).is_none_or(|&(latest, _)| latest != thread) {
-            self.latest = *self.places.entry(thread).or_insert_with(|| {
-                self.threads.push((thread, Thread { known_from: self.known_from, ..Thread::default() }));
-                self.threads.len() - 1
-            });
+            self.switch_to(thread);
         }
         self.latest
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, thread: u32) {
+        self.latest = *self.places.entry(thread).or_insert_with(|| {
+            self.threads.push((thread, Thread { known_from: self.known_from, ..Thread::default() }));
+            self.threads.len() - 1
+        });
     }
 
     #[inline]

@@ -75,7 +75,12 @@ impl Ledger {
             self.file_common();
             self.common.0 = gap.gpu;
         }
-        let tally = |total_ns: u64| IdleTally { total_ns, gaps: 1, last_at: gap.time.end };
+        let tally = |total_ns: u64| IdleTally {
+            total_ns,
+            gaps: 1,
+            last_at: gap.time.end,
+            sum_of_ends: gap.time.end.into(),
+        };
         for (sum, ns) in self.common.1.iter_mut().zip(std::mem::take(&mut parts.common)) {
             if ns > 0 {
                 sum.merge(&tally(ns));

@@ -70,6 +70,10 @@ impl Analyst {
         Self { window, devices: Vec::new(), evidence: Evidence::default() }
     }
 
+    pub fn begin_at(&mut self, time: u64) {
+        self.evidence.host.forget_before(time, &[]);
+    }
+
     pub fn define(&mut self, definition: &Definition) {
         self.evidence.host.define(definition);
     }

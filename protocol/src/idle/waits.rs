@@ -58,10 +58,11 @@ impl Waits {
             .find_map(|&(on, queue, end)| ((on, queue) == (gpu, next.queue)).then_some(end));
         let released = barrier.unwrap_or(queued.end);
         let held_it = |copy: &&Copy| {
+            let is_near = barrier.is_some() || copy.gpu.is_none_or(|on| on == gpu);
             let is_on_stream =
                 copy.gpu == Some(gpu) && copy.stream.is_some() && copy.stream == next.origin.stream;
             copy.enqueued <= next.origin.enqueued
-                && (is_on_stream || released.abs_diff(copy.end) <= REACTION_NS)
+                && (is_on_stream || (is_near && released.abs_diff(copy.end) <= REACTION_NS))
         };
         match ending_in(&self.copies, queued, |copy| copy.end).find(held_it) {
             Some(copy) => Some((barrier.unwrap_or(0).max(copy.end), Cause::WaitForCopy)),

@@ -69,17 +69,12 @@ impl Summary {
         }
     }
 
-    /// A shared GPU gets the sum over its processes.
     fn add_idle_of_processes(&mut self, session: &Session) {
-        let mut by_gpu = BTreeMap::<GpuIndex, Vec<IdleCause>>::new();
         for (row, process) in self.processes.iter_mut().zip(&session.processes) {
-            for (gpu, cause) in idle::of_process(session, process) {
-                by_gpu.entry(gpu).or_default().push(cause.clone());
-                row.idle_causes.push(ProcessIdle { gpu: index_of(&session.names, gpu), cause });
-            }
-        }
-        for row in self.gpus.iter_mut().filter(|row| row.users > 1) {
-            row.idle_causes = Some(idle::summed(by_gpu.remove(&row.id).into_iter().flatten()));
+            let causes = idle::of_process(session, process);
+            row.idle_causes = causes
+                .map(|(gpu, cause)| ProcessIdle { gpu: index_of(&session.names, gpu), cause })
+                .collect();
         }
     }
 
@@ -227,8 +222,8 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
     let (tallies, occupancy) = (&scope.tallies, scope.occupancy.get(&Track::Kernels(id)));
     let (barriers, copies) =
         (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
-    let users = session.users(id);
-    let user = session.processes.iter().find(|process| process.has_used(id));
+
+    let users = session.processes.iter().filter(|process| process.has_used(id)).collect::<Vec<_>>();
     GpuRow {
         host: host.into(),
         index: gpu.index,
@@ -239,14 +234,9 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
         busy_ns: occupancy.map(|occupancy| occupancy.busy_ns),
         busy_percent: occupancy.and_then(|occupancy| percent(occupancy.busy_ns, occupancy.span_ns())),
         gaps: occupancy.map(gap_rows),
-        idle_causes: Some(idle::causes(
-            session,
-            user,
-            &tallies.breakdown,
-            id,
-            occupancy.filter(|_| users <= 1),
-        )),
-        users,
+        idle_causes: occupancy
+            .map(|occupancy| idle::causes(session, &users, &tallies.breakdown, id, occupancy)),
+        users: users.len(),
         barrier_calls: barriers.map_or(0, |timing| timing.calls),
         barrier_ns: barriers.map_or(0, |timing| timing.total_ns),
         copy_ns: copies.fold(0, |sum, (_, tally)| tally.timing.total_ns.saturating_add(sum)),
@@ -280,7 +270,7 @@ fn process_row(session: &Session, process: &Process, standstill: Option<Standsti
         kernels: Vec::new(),
         in_flight: now::in_flight(&session.names, process),
         open: now::open(&session.names, process),
-        collectives: now::collectives(process, standstill),
+        collectives: now::collectives(session, process, standstill),
         idle_causes: Vec::new(),
         pid_namespace: key.pid_namespace,
         liveness: process.liveness,

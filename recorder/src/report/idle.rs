@@ -77,40 +77,39 @@ fn squeeze(parts: &mut [(Cause, u64)], whole: u64) -> u64 {
     left as u64
 }
 
-/// The parts of `period` that lie before a process's first kernel and after its last, where there is no gap.
-fn ends(session: &Session, process: Option<&Process>, gpu: GpuIndex, period: Interval) -> [u64; 2] {
-    let Some((process, span)) = process.and_then(|process| Some((process, process.span_on(gpu)?))) else {
-        return [0, period.duration()];
-    };
+/// The parts of `period` that lie before the first kernel of `users` and after their last, where they have no gap.
+fn ends(session: &Session, users: &[&Process], gpu: GpuIndex, period: Interval) -> [u64; 2] {
+    let spans = || users.iter().filter_map(|process| process.span_on(gpu));
     // A probe that knows the window explains its first gap too.
-    let first = if session.window.is_some() { period.start } else { span.start };
-    let running = process.running().iter().filter(|kernel| kernel.gpu == gpu);
+    let first =
+        spans().map(|span| span.start).min().filter(|_| session.window.is_none()).unwrap_or(period.start);
+    let last = spans().map(|span| span.end).fold(period.start, u64::max);
+    let running = session.processes.iter().flat_map(Process::running).filter(|kernel| kernel.gpu == gpu);
     let next = running.map(|kernel| kernel.since).fold(period.end, u64::min);
-    [first.min(period.end).saturating_sub(period.start), next.saturating_sub(span.end.max(period.start))]
+    [first.min(period.end).saturating_sub(period.start), next.saturating_sub(last)]
 }
 
-/// The causes of one GPU. They add up to the idle time of `occupancy`, if that is given: what has not been explained is unknown. More
-/// is explained only where a gap reaches out of the screen's window, or a kernel was reported too late.
+/// The causes of one GPU, which add up to the idle time of `occupancy`: what has not been explained is unknown.
+///
+/// More may have been explained. Processes that share a GPU each have their own gaps, and a gap can reach out of the
+/// screen's window. Then the causes keep their proportions.
 pub(super) fn causes(
     session: &Session,
-    process: Option<&Process>,
+    users: &[&Process],
     breakdown: &Breakdown,
     gpu: GpuIndex,
-    occupancy: Option<&Occupancy>,
+    occupancy: &Occupancy,
 ) -> Vec<IdleCause> {
-    let (names, idle_ns) = (&session.names, occupancy.map(|own| own.span_ns().saturating_sub(own.busy_ns)));
+    let (names, idle_ns) = (&session.names, occupancy.span_ns().saturating_sub(occupancy.busy_ns));
     let own = breakdown.idle.range((gpu, Cause::Dispatch)..=(gpu, Cause::Unknown));
     let (mut in_ranges, mut parts): (Vec<_>, Vec<_>) = own
         .map(|(&(_, cause), tally)| (cause, tally.total_ns))
         .partition(|(cause, _)| matches!(cause, Cause::HostInRange(_)));
-    let period = occupancy.and_then(|own| own.span).unwrap_or_default();
-    let [before_ns, after_ns] = ends(session, process, gpu, period).map(|ns| ns.min(idle_ns.unwrap_or(0)));
-    let between_ns = idle_ns.map(|ns| (ns - after_ns).saturating_sub(before_ns));
-    let unexplained = between_ns.map_or(0, |ns| squeeze(&mut parts, ns));
-    let ends = [
-        ("before the first kernel", before_ns.min(idle_ns.unwrap_or(0) - after_ns)),
-        ("after the last kernel", after_ns),
-    ];
+    let [before_ns, after_ns] = ends(session, users, gpu, occupancy.span.unwrap_or_default());
+    let after_ns = after_ns.min(idle_ns);
+    let before_ns = before_ns.min(idle_ns - after_ns);
+    let unexplained = squeeze(&mut parts, idle_ns - after_ns - before_ns);
+    let ends = [("before the first kernel", before_ns), ("after the last kernel", after_ns)];
     let ends =
         ends.map(|(detail, total_ns)| IdleCause { cause: "unknown", detail: Some(detail.into()), total_ns });
     let host =
@@ -146,7 +145,7 @@ pub(super) fn of_process<'a>(
     process: &'a Process,
 ) -> impl Iterator<Item = (GpuIndex, IdleCause)> + 'a {
     session.own_occupancy(process).flat_map(move |(gpu, occupancy)| {
-        let causes = causes(session, Some(process), &process.tallies.breakdown, gpu, Some(&occupancy));
+        let causes = causes(session, &[process], &process.tallies.breakdown, gpu, &occupancy);
         causes.into_iter().map(move |cause| (gpu, cause))
     })
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rocmtop_protocol::{GpuIndex, OpenOnThread, Running};
+use rocmtop_protocol::{GpuIndex, Interval, OpenOnThread, Running};
 use serde::Serialize;
 
 use crate::kinds::COLLECTIVE;
@@ -84,6 +84,8 @@ pub(super) struct Standstill {
     /// The fewest that any of them has completed.
     pub completed: u64,
     pub age_ns: u64,
+    /// From the first one's start to the last report.
+    life: Interval,
 }
 
 impl Standstill {
@@ -93,26 +95,39 @@ impl Standstill {
                 process.running().iter().filter(|each| session.names.kind(each.symbol) == COLLECTIVE);
             let age_ns = process.heard_at().saturating_sub(collectives.map(|each| each.since).min()?);
             let completed = process.now.as_ref()?.collectives_completed;
-            (age_ns >= STUCK_NS).then_some(Self { processes: 1, completed, age_ns })
+            let life = Interval::new(process.hello.since, process.heard_at());
+            let was_restarted =
+                || session.processes.iter().any(|later| later.hello.since > life.end && enqueued(later) > 0);
+            (age_ns >= STUCK_NS && !was_restarted()).then_some(Self { processes: 1, completed, age_ns, life })
         };
         session.processes.iter().filter_map(of_process).reduce(|a, b| Self {
             processes: a.processes + b.processes,
             completed: a.completed.min(b.completed),
             age_ns: a.age_ns.max(b.age_ns),
+            life: Interval::new(a.life.start.min(b.life.start), a.life.end.max(b.life.end)),
         })
     }
 
-    /// A helper that has no rank and runs no collectives is not part of the job.
-    pub fn awaits(self, process: &Process) -> bool {
-        process.now.as_ref().is_some_and(|now| {
-            now.collectives_enqueued <= self.completed
-                && (process.hello.rank.is_some() || now.collectives_enqueued > 0)
-        })
+    /// A helper runs no collectives, and has no rank or its parent's.
+    pub fn awaits(self, session: &Session, process: &Process) -> bool {
+        let rank = process.hello.rank;
+        let is_parent = |other: &Process| other.hello.rank == rank && enqueued(other) > 0;
+        let is_member = enqueued(process) > 0 || (rank.is_some() && !session.processes.iter().any(is_parent));
+        let is_contemporary = process.hello.since <= self.life.end && self.life.start <= process.heard_at();
+        process.now.is_some() && enqueued(process) <= self.completed && is_contemporary && is_member
     }
 }
 
-pub(super) fn collectives(process: &Process, standstill: Option<Standstill>) -> Option<Collectives> {
+fn enqueued(process: &Process) -> u64 {
+    process.now.as_ref().map_or(0, |now| now.collectives_enqueued)
+}
+
+pub(super) fn collectives(
+    session: &Session,
+    process: &Process,
+    standstill: Option<Standstill>,
+) -> Option<Collectives> {
     let (now, awaited) =
-        (process.now.as_ref()?, standstill.is_some_and(|standstill| standstill.awaits(process)));
+        (process.now.as_ref()?, standstill.is_some_and(|standstill| standstill.awaits(session, process)));
     Some(Collectives { enqueued: now.collectives_enqueued, completed: now.collectives_completed, awaited })
 }

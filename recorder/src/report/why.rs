@@ -33,7 +33,7 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
             format!("{} of {}", time(span_ns.saturating_sub(busy_ns)), time(span_ns))
         });
         let shared = if gpu.users > 1 {
-            format!(". The gaps of its {} processes, summed:", gpu.users)
+            format!(", shared out as the gaps of its {} processes are", gpu.users)
         } else {
             String::new()
         };

@@ -46,7 +46,10 @@ impl<'a, F: FnMut(&Session, usize, &Added)> Loader<'a, F> {
 impl<F: FnMut(&Session, usize, &Added)> Sink for Loader<'_, F> {
     fn message(&mut self, process: u32, message: &Message) -> io::Result<()> {
         match message {
-            Message::Hello(hello) => _ = self.places.insert(process, self.session.add_process(hello.clone())),
+            Message::Hello(hello) => {
+                self.aggregators.begin(process, hello.since);
+                self.places.insert(process, self.session.add_process(hello.clone()));
+            }
             Message::Events(events) => self.aggregators.add(process, events),
             Message::Details(_) => {}
             Message::Definitions(definitions) => {

@@ -108,6 +108,8 @@ pub struct Session {
     pub processes: Vec<Process>,
     /// The viewer's own.
     pub notes: Vec<Note>,
+    /// See [`Session::retire`].
+    pub retired: Tallies,
     united: BTreeMap<Track, United>,
 }
 
@@ -193,6 +195,15 @@ impl Session {
         if *liveness == Liveness::Running {
             *liveness = fate;
         }
+    }
+
+    /// For a viewer that runs for weeks and makes no report: adds an ended process's figures to
+    /// [`Session::retired`], and frees nearly all that it held.
+    pub fn retire(&mut self, place: usize) {
+        let process = &mut self.processes[place];
+        self.retired.merge(&std::mem::take(&mut process.tallies));
+        (process.definitions, process.settings, process.translation, process.now) = Default::default();
+        process.status.iter_mut().for_each(|status| (status.running, status.notes) = Default::default());
     }
 
     fn unite(&mut self, busy: &BusyStretches) {

@@ -102,6 +102,11 @@ async fn attach(cli: &Cli, sources: Sources, is_bare: bool) -> Result<Outcome> {
         && !cli.needs_every_event()
         && hub.steps.is_none()
         && hub.triggers.is_none();
+    hub.only_serves = serves
+        && !cli.shows_screen()
+        && cli.summary.is_none()
+        && cli.summary_file.is_none()
+        && cli.record.is_none();
     let can_wait = cli.shows_screen() || serves;
     if can_wait && !sources.targets.is_empty() {
         hub.watch_machine();
@@ -147,7 +152,7 @@ async fn attach(cli: &Cli, sources: Sources, is_bare: bool) -> Result<Outcome> {
         }
     }
     let (_, report) = plan.conclude(&mut hub)?;
-    if hub.session.processes.is_empty() {
+    if hub.session.processes.is_empty() || hub.only_serves {
         hub.session.notes.iter().filter(|_| serves).for_each(|note| say(&note.text));
     } else {
         deliver(cli, &hub, &report)?;

@@ -43,7 +43,7 @@ impl<'a> Plan<'a> {
                 prometheus::serve(address, hub.inputs.clone())?
             ));
         }
-        if cli.shows_screen() {
+        if cli.shows_screen() && !cli.program.is_empty() {
             hub.parting = Scratch::start(&mut hub, Purpose::Parting).ok();
         }
         hub.triggers = (!cli.record_on.is_empty())

@@ -34,7 +34,8 @@ const RESCAN: Duration = Duration::from_millis(500);
 pub enum Input {
     /// A probe has called the launcher, or a relay has found one.
     Connected(UnixStream, Route),
-    RelayBroke(String),
+    /// With the host that it led to, if that is known.
+    RelayBroke(String, Option<String>),
     Machine(Machine),
     /// Prometheus asks for the metrics.
     Scrape(oneshot::Sender<String>),
@@ -63,6 +64,8 @@ pub struct Hub {
     pub live: Option<Live>,
     /// Whether everything is in the past, even processes that the files leave running.
     pub is_from_files: bool,
+    /// Whether there will be no report, so that ended processes need not be kept.
+    pub only_serves: bool,
     pub program: Option<Program>,
     pub targets: Vec<Target>,
     pub steps: Option<Steps>,
@@ -100,6 +103,7 @@ impl Hub {
             session: Session::new(window),
             live,
             is_from_files: false,
+            only_serves: false,
             program: None,
             targets: Vec::new(),
             steps: None,
@@ -213,7 +217,8 @@ impl Hub {
         self.heard += 1;
         match input {
             Input::Connected(stream, route) => _ = self.connect(stream, route),
-            Input::RelayBroke(news) => {
+            Input::RelayBroke(news, host) => {
+                host.and_then(|host| self.machines.remove(&host));
                 self.relays -= 1;
                 self.session.note(news, true);
             }
@@ -272,10 +277,9 @@ impl Hub {
     fn close(&mut self, id: LinkId, problem: Option<String>) {
         let Some(link) = self.links.remove(&id) else { return };
         if link.connection.as_ref().is_some_and(|connection| connection.route.is_broken()) {
-            return link
-                .process
-                .into_iter()
-                .for_each(|place| self.session.close_as(place, Liveness::OutOfReach));
+            let Some(place) = link.process else { return };
+            self.recordings.iter_mut().for_each(|recording| recording.abandon(place));
+            return self.session.close_as(place, Liveness::OutOfReach);
         }
         let refusal = link
             .process
@@ -288,6 +292,9 @@ impl Hub {
         if let Some(place) = link.process {
             self.feed_recordings(|recording, session| recording.closed(place, &session.processes[place]));
             self.session.close(place);
+            if self.only_serves {
+                self.session.retire(place);
+            }
         }
     }
 

@@ -16,8 +16,8 @@ use crate::say;
 /// How long a recording's end waits for a probe that does not answer.
 const PATIENCE_NS: u64 = 5_000_000_000;
 
-/// Past this, processes that start are not asked for their past at exit.
-const MAX_PARTING_BYTES: u64 = 64 << 20;
+/// Sending its past delays a process's exit, so only the first few are asked.
+const MAX_PARTING_PROCESSES: usize = 8;
 
 impl Hub {
     /// `None` for `rocmtop-HOST-TIME.EXT`.
@@ -42,10 +42,10 @@ impl Hub {
 
     /// What a probe that connects now is told.
     pub(super) fn greeting(&self) -> Vec<Control> {
-        let has_room = |recording: &Recording| {
-            recording.purpose == Purpose::Parting && recording.bytes() < MAX_PARTING_BYTES
-        };
-        let at_exit = (self.triggers.is_some() || self.recordings.iter().any(has_room))
+        let is_among_first = self.session.processes.len()
+            + self.links.values().filter(|link| link.process.is_none()).count()
+            < MAX_PARTING_PROCESSES;
+        let at_exit = (self.triggers.is_some() || (self.parting.is_some() && is_among_first))
             .then_some(Control::RecallAtExit);
         [Control::Subscribe(self.subscription())]
             .into_iter()

@@ -56,7 +56,7 @@ fn gpus(session: &Session) -> impl Iterator<Item = (GpuIndex, Labels)> {
 }
 
 fn tallies(session: &Session) -> impl Iterator<Item = &Tallies> {
-    session.processes.iter().map(|process| &process.tallies)
+    session.processes.iter().map(|process| &process.tallies).chain([&session.retired])
 }
 
 impl Metrics {

@@ -30,7 +30,7 @@ pub enum Purpose {
     Rtg,
     /// A temporary file that the report or the timeline is made from.
     Scratch,
-    /// The flight recorders of processes that end, for the timeline. It asks nothing of running ones.
+    /// The flight recorders of launched processes that end, for the timeline. It asks nothing of running ones.
     Parting,
 }
 
@@ -230,6 +230,16 @@ impl Recording {
             format!("process {} ended or stopped before it could send its past", process.hello.key.pid);
         self.notes.push(Note { text, incomplete: true });
         self.introduce(place, process, process.heard_at())
+    }
+
+    /// No more will come of a process, which may well run on.
+    pub fn abandon(&mut self, place: usize) {
+        if self.parts.remove(&place).is_some() {
+            self.notes.push(Note {
+                text: "the connection to a process was lost while recording".into(),
+                incomplete: true,
+            });
+        }
     }
 
     pub fn closed(&mut self, place: usize, process: &Process) -> io::Result<()> {

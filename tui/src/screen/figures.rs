@@ -145,8 +145,17 @@ pub struct Context {
 }
 
 impl Context {
-    /// True if the program has written something.
+    /// True if there is something new to show.
     pub fn refresh(&mut self, hub: &Hub, title: &Title) -> bool {
+        let shown = |context: &Self| {
+            (context.status.clone(), context.silence.clone(), context.recording.clone(), context.output_bytes)
+        };
+        let before = shown(self);
+        self.read(hub, title);
+        shown(self) != before
+    }
+
+    fn read(&mut self, hub: &Hub, title: &Title) {
         self.is_live = matches!(title, Title::Live(_));
         if !self.machines.iter().eq(hub.machines.values()) {
             self.machines = hub.machines.values().cloned().collect();
@@ -159,7 +168,7 @@ impl Context {
         let (Title::Live(name) | Title::Recording(name)) = title else {
             self.title = DEMO_LABEL.into();
             self.status = if self.is_over { "ended" } else { "playing" }.into();
-            return false;
+            return;
         };
         self.title.clone_from(name);
         self.status = match (title, hub.program.as_ref().and_then(|program| program.status)) {
@@ -184,8 +193,6 @@ impl Context {
             self.output_bytes = spool.length();
             self.output =
                 Some(terminal_text::lines(&String::from_utf8_lossy(&spool.tail(OUTPUT_TAIL_BYTES))));
-            return true;
         }
-        false
     }
 }

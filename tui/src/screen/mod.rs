@@ -37,6 +37,8 @@ use crate::timeline::Timeline;
 use crate::timeline::source::Source;
 
 const FRAME: Duration = Duration::from_millis(100);
+/// Past this many kernel names, the figures change a few times a second and not in every frame.
+const MANY_NAMES: usize = 2000;
 /// How long a program may take to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -160,7 +162,7 @@ pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }
                 if app.keep_time() {
                     return Ok(Ending::Quit);
                 }
-                if app.refresh() || shown.is_none_or(|at| at.elapsed() > 4 * FRAME) {
+                if app.refresh() || shown.is_none_or(|at| at.elapsed() > 10 * FRAME) {
                     shown = Some(Instant::now());
                     screen.terminal.draw(|frame| {
                         view::draw(frame, &app.state, &app.figures, &app.context, &mut app.drawn);
@@ -272,9 +274,10 @@ impl App<'_> {
             (state.span, self.figures_pace, self.analysis_pace) =
                 (Span::Whole, Pace::at_once(), Pace::at_once());
         }
-        self.analysis_pace.run(hub.heard, 1000, || context.analysis = Analysis::of(&hub.session));
+        self.analysis_pace.run(hub.heard, 2000, || context.analysis = Analysis::of(&hub.session));
         let wanted = state.kernels_wanted(&self.figures.summary);
-        self.figures_pace.run(hub.heard, 200, || self.figures = Figures::of(hub, state.span, wanted))
+        let rest = if hub.session.names.kernels.all().len() > MANY_NAMES { 600 } else { 20 };
+        self.figures_pace.run(hub.heard, rest, || self.figures = Figures::of(hub, state.span, wanted))
             || has_news
     }
 
@@ -282,7 +285,7 @@ impl App<'_> {
         let (context, is_live) = (&mut self.context, matches!(self.title, Title::Live(_)));
         let is_stale = std::mem::take(&mut context.timeline_is_stale) && is_live;
         // The last one is all that there is of a run that is over.
-        let is_final = context.is_over && context.timeline_is_final;
+        let is_final = context.is_over && (context.timeline_is_final || self.hub.parting.is_none());
         if matches!(context.timeline, Source::NotAsked)
             || (is_stale && !is_final && !context.timeline.is_coming())
         {

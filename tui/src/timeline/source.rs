@@ -68,9 +68,15 @@ impl Source {
             let started = Scratch::start(hub, Purpose::Scratch);
             return Some(started.map_or_else(|error| Self::Failed(format!("{error:#}")), Self::Recording));
         }
-        // More may start, and then this is the only way to see them after their end.
-        let parting = hub.parting.take_if(|_| !hub.session.processes.is_empty())?;
+
+        hub.session.processes.first()?;
+        let Some(parting) = hub.parting.take() else {
+            return Some(Self::Failed(
+                "The flight recorders ended with their processes. --record keeps a run.".into(),
+            ));
+        };
         hub.stop_recordings(|recording, _| recording.purpose == Purpose::Parting);
+        // More processes may start.
         hub.parting = Scratch::start(hub, Purpose::Parting).ok();
         Some(read(Some(parting)))
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use rocmtop_protocol::{Cause, IdleTally, Merge, Role};
+use rocmtop_protocol::{Cause, IdleTally, Interval, Merge, Role};
 
 use super::{Finding, time, total};
 use crate::session::Session;
 
 const TINY_NS: u64 = 20_000;
-/// The gap buckets below 100 µs.
-const SHORT_GAP_BUCKETS: usize = 4;
+const BUCKETS_BELOW_100_US: usize = 4;
+const BUCKETS_BELOW_10_MS: usize = 6;
 /// An asynchronous copy that holds its thread for longer has probably staged pageable memory.
 const ENQUEUE_NS: u64 = 100_000;
 /// In how many gaps something must have a part to be a habit.
@@ -20,22 +20,32 @@ struct Job<'a> {
     span_ns: u64,
     kernels: u64,
     idle: BTreeMap<Cause, IdleTally>,
-    /// Start-up is over by then: the last quarter of the kernels' time begins.
-    steady_from: u64,
+    /// What of that goes on after start-up.
+    habits: BTreeMap<Cause, IdleTally>,
+}
+
+/// Its gaps are many, reach into the last quarter of `span`, and do not crowd at its start.
+fn is_habit(tally: &IdleTally, span: Interval) -> bool {
+    let after = |hundredths: u64| span.start + span.duration() / 100 * hundredths;
+    tally.gaps >= HABIT
+        && tally.last_at >= after(75)
+        && tally.sum_of_ends / u128::from(tally.gaps) >= after(35).into()
 }
 
 pub fn findings(session: &Session, span_ns: u64) -> Vec<Finding> {
     let tallies = || session.processes.iter().map(|process| &process.tallies);
-    let mut idle = BTreeMap::<Cause, IdleTally>::new();
-    for (&(_, cause), tally) in tallies().flat_map(|tallies| &tallies.breakdown.idle) {
-        idle.entry(cause).or_default().merge(tally);
+    let [mut idle, mut habits] = [(); 2].map(|()| BTreeMap::<Cause, IdleTally>::new());
+    for process in &session.processes {
+        for (&(gpu, cause), tally) in &process.tallies.breakdown.idle {
+            idle.entry(cause).or_default().merge(tally);
+            if process.span_on(gpu).is_some_and(|span| is_habit(tally, span)) {
+                habits.entry(cause).or_default().merge(tally);
+            }
+        }
     }
-    let ends = || tallies().filter_map(|tallies| tallies.ends);
-    let first = ends().map(|[first, _]| first.time.start).min().unwrap_or(0);
-    let last = ends().map(|[_, last]| last.time.end).max().unwrap_or(0);
     let kernels =
         total(tallies().flat_map(|tallies| tallies.kernels.values()).map(|tally| tally.timing.calls));
-    let job = Job { session, span_ns, kernels, idle, steady_from: last - last.saturating_sub(first) / 4 };
+    let job = Job { session, span_ns, kernels, idle, habits };
     [job.tiny_kernels(), job.sync_after_launch(), job.allocation(), job.blocking_copies()]
         .into_iter()
         .flatten()
@@ -51,20 +61,28 @@ impl Job<'_> {
         }))
     }
 
-    fn idle_ns(&self, counts: impl Fn(Cause) -> bool) -> u64 {
-        total(self.idle.iter().filter(|&(&cause, _)| counts(cause)).map(|(_, tally)| tally.total_ns))
+    /// In the gaps of the first so many buckets.
+    fn gaps_ns(&self, buckets: usize) -> u64 {
+        let own = self.session.processes.iter().flat_map(|process| self.session.own_occupancy(process));
+        total(own.flat_map(|(_, own)| own.gaps.into_iter().take(buckets)).map(|gaps| gaps.total_ns))
+    }
+
+    /// Without the worst gaps and the long ones, which are one-offs such as loading code.
+    fn routine_idle_ns(&self, counts: impl Fn(Cause) -> bool) -> u64 {
+        let all = self.idle.iter().filter(|&(&cause, _)| counts(cause)).map(|(_, tally)| tally.total_ns);
+        let worst = self.session.processes.iter().flat_map(|process| &process.tallies.breakdown.worst_gaps);
+        let worst_ns = total(worst.filter(|gap| counts(gap.cause)).map(|gap| gap.time.duration()));
+        total(all).saturating_sub(worst_ns).min(self.gaps_ns(BUCKETS_BELOW_10_MS))
     }
 
     /// Idle time in the calls that `counts` picks and that go on in the steady state, and what says so.
     fn habit(&self, counts: impl Fn(&str, &IdleTally) -> bool) -> Option<(u64, String)> {
-        let mut calls: Vec<(&str, &IdleTally)> = (self.idle.iter())
+        let mut calls: Vec<(&str, &IdleTally)> = (self.habits.iter())
             .filter_map(|(cause, tally)| match *cause {
                 Cause::Api(function) => Some((&*self.session.names.functions.get(function).1, tally)),
                 _ => None,
             })
-            .filter(|(name, tally)| {
-                tally.gaps >= HABIT && tally.last_at >= self.steady_from && counts(name, tally)
-            })
+            .filter(|(name, tally)| counts(name, tally))
             .collect();
         calls.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.total_ns));
         let idle_ns = total(calls.iter().map(|(_, tally)| tally.total_ns));
@@ -80,10 +98,9 @@ impl Job<'_> {
 
     fn tiny_kernels(&self) -> Option<Finding> {
         let launches = self.calls(|role, name| role == Role::Launch && name.contains("Kernel"));
-        let own = self.session.processes.iter().flat_map(|process| self.session.own_occupancy(process));
-        let short_gaps = own.flat_map(|(_, own)| own.gaps.into_iter().take(SHORT_GAP_BUCKETS));
-        let at_stake_ns = total(short_gaps.map(|gaps| gaps.total_ns))
-            .max(self.idle_ns(|cause| matches!(cause, Cause::Launch | Cause::Dispatch)));
+        let at_stake_ns = self
+            .gaps_ns(BUCKETS_BELOW_100_US)
+            .max(self.routine_idle_ns(|cause| matches!(cause, Cause::Launch | Cause::Dispatch)));
         if self.kernels < 200 || launches < self.kernels / 2 || at_stake_ns <= self.span_ns / 10 {
             return None;
         }
@@ -103,7 +120,7 @@ impl Job<'_> {
     fn sync_after_launch(&self) -> Option<Finding> {
         let syncs = self.calls(|role, name| role == Role::Synchronize && name.contains("Synchronize"));
         let at_stake_ns =
-            self.idle_ns(|cause| matches!(cause, Cause::Sync(_) | Cause::Launch | Cause::Dispatch));
+            self.routine_idle_ns(|cause| matches!(cause, Cause::Sync(_) | Cause::Launch | Cause::Dispatch));
         let evidence = format!(
             "{syncs} synchronizes for {} kernels left the GPU idle for {} while the host woke and launched again",
             self.kernels,

@@ -11,7 +11,7 @@ use crate::session::{Liveness, Process, Session};
 pub fn never_arrived(session: &Session) -> Option<Finding> {
     let standstill = Standstill::of(session)?;
     let awaited: Vec<&Process> =
-        session.processes.iter().filter(|process| standstill.awaits(process)).collect();
+        session.processes.iter().filter(|process| standstill.awaits(session, process)).collect();
     let first = *awaited.first()?;
     let others =
         if awaited.len() > 1 { format!(", nor have {} more", awaited.len() - 1) } else { String::new() };
@@ -35,18 +35,24 @@ pub fn never_arrived(session: &Session) -> Option<Finding> {
 }
 
 /// The rank that arrives last waits least.
-pub fn behind(session: &Session, kinds: &[Kinds]) -> Option<Finding> {
-    let ranks = session
-        .processes
-        .iter()
-        .zip(kinds)
-        .filter_map(|(process, kinds)| Some((process, *kinds.get(COLLECTIVE)?)));
-    let mut ranks: Vec<(&Process, Sum)> = ranks.filter(|(_, sum)| sum.calls >= 5).collect();
+pub fn behind<'a>(session: &'a Session, kinds: &[Kinds]) -> Option<Finding> {
+    let of_rank = |(process, kinds): (&'a Process, &Kinds)| {
+        let Sum { calls, total_ns } = *kinds.get(COLLECTIVE).filter(|sum| sum.calls >= 5)?;
+        // Ranks that start apart wait once, and that is no habit.
+        let collectives = process
+            .tallies
+            .kernels
+            .iter()
+            .filter(|((_, kernel), _)| session.names.kind(*kernel) == COLLECTIVE);
+        let longest_ns = collectives.map(|(_, tally)| tally.timing.max_ns).max()?;
+        Some((process, Sum { calls: calls - 1, total_ns: total_ns.saturating_sub(longest_ns) }))
+    };
+    let mut ranks: Vec<(&Process, Sum)> = session.processes.iter().zip(kinds).filter_map(of_rank).collect();
     ranks.sort_by_key(|(_, sum)| sum.total_ns / sum.calls);
     let (&(last, own), others) = ranks.split_first()?;
     let &(_, typical) = others.get(others.len() / 2)?;
     let (own_ns, typical_ns) = (own.total_ns / own.calls, typical.total_ns / typical.calls);
-    let at_stake_ns = (typical_ns - own_ns).saturating_mul(typical.calls);
+    let at_stake_ns = (typical_ns - own_ns).saturating_mul(typical.calls + 1);
     let span_ns = session.own_occupancy(last).map(|(_, occupancy)| occupancy.span_ns()).max()?;
     // The stages of a pipeline run different collectives, which cannot be compared.
     let are_alike = own.calls.abs_diff(typical.calls) <= 1 + typical.calls / 10;

@@ -91,7 +91,7 @@ fn share_of_a_core(scene: &Scene, size: (u16, u16), launches_per_second: u64) ->
 
 fn timeline(scene: &mut Scene) {
     let storm = scene.set("VGPU_NS_PER_GROUP", "0").unset("VGPU_LOG").program("launch_storm");
-    scene.run(&["rocmtop", "--headless", "--record", "storm.rocmtop", "--", &storm, "2600000"]).succeeded();
+    scene.run(&["rocmtop", "--headless", "--record", "storm.rocmtop", "--", &storm, "5000000"]).succeeded();
     let began = Instant::now();
     let mut terminal = Terminal::open(scene, (200, 50), &["storm.rocmtop"]);
     terminal.wait_for(&["Kernels ("]);

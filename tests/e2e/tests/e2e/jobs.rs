@@ -109,7 +109,7 @@ fn each_process_has_its_own_idle_time_on_a_shared_gpu() {
     let scene = Scene::any();
     let (idle, ranks) = (scene.program("idle"), scene.program("ranks"));
     let summary = scene.profile(&["sh", "-c", &format!("{idle} host & {ranks} steps & wait")]);
-    let (log, mut all_ns) = (scene.device_log(), 0);
+    let log = scene.device_log();
     for process in list(&summary, "processes") {
         let is_own = |name: &str| {
             (name.contains("before") || name.contains("after"))
@@ -119,9 +119,9 @@ fn each_process_has_its_own_idle_time_on_a_shared_gpu() {
         let figures = gpu_figures(own.map(|kernel| (kernel.start, kernel.end)), None);
         let idle_ns = number(&figures["span_ns"]) - number(&figures["busy_ns"]);
         assert_eq!(sum(process, "idle_causes", "total_ns"), idle_ns);
-        all_ns += idle_ns;
     }
-    assert_eq!(sum(&summary["gpus"][0], "idle_causes", "total_ns"), all_ns);
+    let gpu = &summary["gpus"][0];
+    assert_eq!(sum(gpu, "idle_causes", "total_ns"), number(&gpu["span_ns"]) - number(&gpu["busy_ns"]));
 }
 
 #[test]
@@ -159,10 +159,14 @@ fn a_hang_shows_who_never_arrived_while_it_lasts_and_after_a_kill() {
             let summary: Value =
                 serde_json::from_str(&scene.run(&["rocmtop", "--attach", &pid, "--summary", "json"]).stdout)
                     .ok()?;
-            summary["findings"][0]["text"]
-                .as_str()?
-                .contains("2 processes have been in collective 4")
-                .then_some(summary)
+            // The stand-in collectives do not wait for each other, so the absent rank may not even have started.
+            let is_stuck = |process: &Value| process["open"][0]["range"] == "load batch";
+            let is_old = |process: &&Value| process["in_flight"][0]["age_ns"].as_u64() >= Some(1_000_000_000);
+            let processes = list(&summary, "processes");
+            (processes.iter().any(|process| is_stuck(process) && process["collectives"]["completed"] == 3)
+                && processes.iter().filter(is_old).count() == 2
+                && summary["findings"][0]["text"].as_str()?.contains("2 processes have been in collective 4"))
+            .then_some(summary)
         });
         list(&live, "processes").iter().for_each(|process| kill(&process["pid"].to_string(), Signal::KILL));
         let report = job.finish().stdout;

@@ -20,6 +20,14 @@ fn causes(summary: &Summary) -> (Vec<IdleCause>, u64) {
     (causes, all_ns)
 }
 
+fn absence(summary: &Summary) -> &'static str {
+    if summary.gpus.iter().all(|gpu| gpu.idle_causes.is_some()) {
+        "no idle time"
+    } else {
+        "idle time unknown"
+    }
+}
+
 pub fn headline(frame: &mut Frame<'_>, area: Rect, summary: &Summary, analysis: &Analysis) {
     let findings = match &analysis.findings[..] {
         [] => String::new(),
@@ -27,7 +35,7 @@ pub fn headline(frame: &mut Frame<'_>, area: Rect, summary: &Summary, analysis: 
         [first, others @ ..] => format!(" ! {} +{}", format::fit(&first.title, 31), others.len()),
     };
     let (causes, all_ns) = causes(summary);
-    let mut line = Line::from(if causes.is_empty() { "no idle time" } else { "idle " }.dim());
+    let mut line = Line::from(if causes.is_empty() { absence(summary) } else { "idle " }.dim());
     for IdleCause { cause, detail, total_ns } in
         causes.iter().take(6).filter(|cause| cause.total_ns > all_ns / 200)
     {
@@ -53,7 +61,7 @@ pub fn sheet(area: Rect, figures: &Figures, context: &Context) -> Sheet {
         (Sheet::new(area), &context.analysis, causes(&figures.summary));
     let is_shared = figures.summary.gpus.iter().any(|gpu| gpu.users > 1);
     sheet.heading(
-        if is_shared { "Why idle, summed over processes" } else { "Why idle" },
+        if is_shared { "Why idle, shared out as the processes' own gaps are" } else { "Why idle" },
         Sheet::SHARE_COLUMNS,
     );
     let (shown, rest) = causes.split_at(causes.len().min((usize::from(area.height) / 3).max(5)));
@@ -65,7 +73,7 @@ pub fn sheet(area: Rect, figures: &Figures, context: &Context) -> Sheet {
         sheet.share(&format!("{} more", rest.len()), "", rest_ns, all_ns);
     }
     match causes.first() {
-        None => sheet.remark("no idle time"),
+        None => sheet.remark(absence(&figures.summary)),
         Some(first) if first.cause == "unknown" && first.detail.is_none() => {
             sheet.remark("A cause needs the program's API calls.")
         }

@@ -165,12 +165,16 @@ impl Relay {
 
     /// Passes on what comes, until the connection breaks.
     pub async fn run(mut self, inputs: Inputs) {
+        let mut host = None;
         let error = loop {
             let input = match self.next().await {
                 Ok(Frame::Opened(number)) => {
                     self.open(number).map(|probe| Input::Connected(probe, self.route.clone()))
                 }
-                Ok(Frame::Machine(machine)) => Ok(Input::Machine(machine)),
+                Ok(Frame::Machine(machine)) => {
+                    host = Some(machine.host.clone());
+                    Ok(Input::Machine(machine))
+                }
                 Ok(_) => continue,
                 Err(error) => Err(error),
             };
@@ -182,7 +186,7 @@ impl Relay {
         self.route.is_broken.store(true, Relaxed);
         let reason = self.carrier.explain(&error).await;
         _ = inputs
-            .send(Input::RelayBroke(format!("the connection to {} is lost: {reason}", self.name)))
+            .send(Input::RelayBroke(format!("the connection to {} is lost: {reason}", self.name), host))
             .await;
     }
 }
