@@ -27,9 +27,9 @@ const EXAMPLES: &str = "\
 Examples:
   rocmtop -- python train.py              watch a program live
   rocmtop --summary json -- ./app         print a report instead
-    rocmtop --summary why -- ./app          say why the GPU idled
+  rocmtop --summary why -- ./app          say why the GPU idled
   rocmtop --attach ssh://node1 --attach ssh://node2
-  rocmtop --headless -- ./serve            run with the probe; attach later
+  rocmtop --headless -- ./serve           run with the probe; attach later
   rocmtop --attach 4242 --duration 5s     report on five seconds of a running program
   rocmtop --record-on gap=1s -- ./app     keep the seconds around each stall
   rocmtop trace.json.gz                   browse a trace: ours, rocprofv3's, rpd's, PyTorch's
