@@ -10,7 +10,7 @@ use crate::ffi::bus::Address;
 use crate::log::{self, Kind, Work};
 use crate::queue::{Queue, Stopped};
 use crate::symbols::{self, SymbolCache};
-use crate::{blit, events};
+use crate::{activity, blit, events, paging, pm4, scratch};
 
 const PACKET_BYTES: u64 = 64;
 const BARRIER_BIT: u16 = 1 << 8;
@@ -57,6 +57,11 @@ impl Packet {
             return clusters * self.field(20, 1) * self.field(21, 1) * self.field(22, 1);
         }
         (0..3).map(|axis| self.field(12 + 4 * axis, 4).div_ceil(self.field(4 + 2 * axis, 2).max(1))).product()
+    }
+
+    fn waves(&self) -> u64 {
+        let lanes: u64 = (0..3).map(|axis| self.field(4 + 2 * axis, 2)).product();
+        self.workgroups() * lanes.div_ceil(CONFIG.wave_size())
     }
 
     fn dependencies_met(&self) -> bool {
@@ -151,6 +156,9 @@ impl Processor<'_> {
             }
         }
         let packet = Packet(slot.read());
+        if CONFIG.scratch && packet.format().0 == DISPATCH {
+            scratch::demand(self.queue, packet.field(24, 4))?;
+        }
         slot.atomic16().store(INVALID.into(), Release);
         ring.read_index.atomic64().store(index + 1, Release);
         Ok(packet)
@@ -200,6 +208,9 @@ impl Processor<'_> {
             self.back_to_back = None;
             self.queue.wait_until(|| packet.dependencies_met())?;
         }
+        if paging::before_kernel(self.queue)? {
+            self.back_to_back = None;
+        }
         let start = match (CONFIG.overlap_ns, self.back_to_back) {
             (Some(overlap), Some((start, end))) => start.max(end - clock::whole_ticks(overlap)),
             _ => clock::now(),
@@ -220,6 +231,7 @@ impl Processor<'_> {
             self.queue,
             &Work { kind, start, end, header: packet.header(), bytes: moved.unwrap_or(0), name },
         );
+        activity::book_kernel(self.queue.gpu, start, end, packet.waves());
         self.back_to_back = Some((start, end));
         Ok((start, end))
     }
@@ -231,6 +243,7 @@ impl Processor<'_> {
             (BARRIER_AND | BARRIER_OR, _) | (VENDOR, VENDOR_BARRIER_VALUE) => (Kind::Barrier, "<barrier>"),
             (VENDOR, VENDOR_PM4) => {
                 symbols::flush_instruction_cache();
+                pm4::run(self.queue.gpu, [4, 8, 12, 16].map(|offset| packet.field(offset, 4) as u32));
                 (Kind::Other, "<pm4>")
             }
             (kind, format) => {

@@ -8,6 +8,8 @@ pub const MAX_GPUS: u32 = 8;
 /// The driver's id for GPU 0; the others follow.
 pub const FIRST_GPU_ID: u32 = 1000;
 pub const VRAM_BYTES: u64 = 16 << 30;
+pub const SHADER_ENGINES: u8 = 8;
+pub const SHADER_MHZ: u64 = 1700;
 
 pub struct Config {
     pub gpus: u32,
@@ -23,7 +25,23 @@ pub struct Config {
     pub overlap_ns: Option<u64>,
     /// How long the packet processor stalls after firing a completion signal.
     pub signal_ns: u64,
+    /// One kernel in this many meets a page fault and an eviction; 0 means none.
+    pub paging_every: u64,
+    /// Whether kernels make the runtime allocate their scratch memory.
+    pub scratch: bool,
+    /// Whether the driver refuses its counter lock, as it does to users without `CAP_PERFMON`.
+    pub deny_counter_lock: bool,
     pub debug: bool,
+}
+
+impl Config {
+    pub fn gfx_major(&self) -> u32 {
+        self.gfx / 10_000
+    }
+
+    pub fn wave_size(&self) -> u64 {
+        if self.gfx_major() >= 10 { 32 } else { 64 }
+    }
 }
 
 pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
@@ -39,9 +57,16 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         drift_ppm: number("VGPU_DRIFT_PPM").unwrap_or(0),
         overlap_ns: number("VGPU_OVERLAP_NS"),
         signal_ns: number("VGPU_SIGNAL_NS").unwrap_or(0),
-        debug: number::<u8>("VGPU_DEBUG").is_some_and(|level| level > 0),
+        paging_every: number("VGPU_PAGING_EVERY").unwrap_or(0),
+        scratch: switch("VGPU_SCRATCH"),
+        deny_counter_lock: switch("VGPU_DENY_COUNTER_LOCK"),
+        debug: switch("VGPU_DEBUG"),
     }
 });
+
+fn switch(name: &str) -> bool {
+    number::<u8>(name).is_some_and(|level| level > 0)
+}
 
 fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;

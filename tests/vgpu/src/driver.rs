@@ -7,7 +7,7 @@ use libc::{EINVAL, EPERM, c_int};
 use crate::config::{CONFIG, FIRST_GPU_ID, gpu_index};
 use crate::ffi::bus::Address;
 use crate::queue::{self, Engine, Ring};
-use crate::{clock, events, memory};
+use crate::{clock, events, memory, smi};
 
 /// An error is an `errno`.
 pub type Outcome = Result<(), c_int>;
@@ -34,10 +34,12 @@ const MAP_MEMORY: u8 = 0x18;
 const UNMAP_MEMORY: u8 = 0x19;
 const SET_CU_MASK: u8 = 0x1a;
 const ALLOCATE_QUEUE_GWS: u8 = 0x1e;
+const SMI_EVENTS: u8 = 0x1f;
 const SVM: u8 = 0x20;
 const SET_XNACK_MODE: u8 = 0x21;
 const AVAILABLE_MEMORY: u8 = 0x23;
 const RUNTIME_ENABLE: u8 = 0x25;
+const PROFILER: u8 = 0x86;
 
 pub fn ioctl(number: u8, args: Address) -> Outcome {
     match number {
@@ -63,6 +65,8 @@ pub fn ioctl(number: u8, args: Address) -> Outcome {
         RESET_EVENT => events::reset(args.read())?,
         SET_EVENT => events::raise(args.read()),
         WAIT_EVENTS => wait_for_events(args)?,
+        SMI_EVENTS => args.at(4).write(smi::listen(gpu_at(args)?)? as u32),
+        PROFILER => serve_profiler(args)?,
         SET_XNACK_MODE if args.read::<u32>() as i32 > 0 => return Err(EPERM),
         SET_XNACK_MODE => args.write(0_u32),
         GET_TILE_CONFIG => {
@@ -82,6 +86,19 @@ pub fn ioctl(number: u8, args: Address) -> Outcome {
 
 fn gpu_at(field: Address) -> Result<u32, c_int> {
     gpu_index(field.read()).ok_or(EINVAL)
+}
+
+/// Only AMD's own build of the driver has this call. The lock guards nothing here.
+fn serve_profiler(args: Address) -> Outcome {
+    const LOCK_COUNTERS: u32 = 0;
+    const VERSION: u32 = 2;
+    match args.read() {
+        LOCK_COUNTERS if CONFIG.deny_counter_lock => return Err(EPERM),
+        LOCK_COUNTERS => {}
+        VERSION => args.at(8).write(1_u32),
+        _ => return Err(EINVAL),
+    }
+    Ok(())
 }
 
 fn describe_apertures(args: Address) {

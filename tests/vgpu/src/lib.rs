@@ -7,19 +7,27 @@
 //! The device shares the program's address space, so a device address is a host address. Everything that
 //! touches one goes through [`ffi::bus`].
 
+mod activity;
 mod aql;
 mod blit;
 mod clock;
 mod config;
+mod counters;
 mod driver;
 mod events;
 #[allow(unsafe_code)]
 mod ffi;
 mod log;
 mod memory;
+mod paging;
+mod pm4;
 mod queue;
+mod registers;
+mod scratch;
 mod sdma;
+mod smi;
 mod symbols;
+mod thread_trace;
 mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

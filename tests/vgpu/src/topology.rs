@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use crate::config::{CONFIG, FIRST_GPU_ID, VRAM_BYTES};
+use crate::config::{CONFIG, FIRST_GPU_ID, SHADER_ENGINES, SHADER_MHZ, VRAM_BYTES};
 use crate::ffi::system;
 use crate::{clock, fail};
 
@@ -95,7 +95,7 @@ impl Tree {
         self.put_properties(from, &format!("io_links/{index}"), &[
             ("type", kind), ("version_major", 0), ("version_minor", 0), ("node_from", from), ("node_to", to),
             ("weight", if kind == LINK_XGMI { 15 } else { 20 }), ("min_latency", 0), ("max_latency", 0),
-            ("min_bandwidth", 312), ("max_bandwidth", 32000), ("flags", 1),
+            ("min_bandwidth", 312), ("max_bandwidth", 32000), ("recommended_transfer_size", 0), ("flags", 1),
         ]);
     }
 
@@ -114,6 +114,12 @@ impl Tree {
             ("caches_count", 0), ("io_links_count", CONFIG.gpus.into()), ("p2p_links_count", 0),
             ("cpu_core_id_base", first_apic_id()), ("simd_id_base", 0), ("vendor_id", 0), ("device_id", 0),
             ("drm_render_minor", 0), ("max_engine_clk_ccompute", 3000),
+            // The driver lists these for a CPU too, and rocprofiler-sdk complains of each one that is absent.
+            ("max_waves_per_simd", 0), ("lds_size_in_kb", 0), ("gds_size_in_kb", 0), ("num_gws", 0),
+            ("wave_front_size", 0), ("array_count", 0), ("simd_arrays_per_engine", 0), ("cu_per_simd_array", 0),
+            ("simd_per_cu", 0), ("max_slots_scratch_cu", 0), ("gfx_target_version", 0), ("location_id", 0),
+            ("domain", 0), ("hive_id", 0), ("num_sdma_engines", 0), ("num_sdma_xgmi_engines", 0),
+            ("num_sdma_queues_per_engine", 0), ("num_cp_queues", 0),
         ]);
         self.put_memory(0, HEAP_SYSTEM, system::physical_memory_bytes());
         (0..CONFIG.gpus).for_each(|gpu| self.put_link(0, gpu as usize, LINK_PCIE, u64::from(gpu) + 1));
@@ -124,20 +130,21 @@ impl Tree {
         const WIDE_DOORBELLS: u64 = 2 << 12;
         const SVM_INTERFACE: u64 = 1 << 27;
         let (node, gpus, gfx) = (gpu + 1, u64::from(CONFIG.gpus), u64::from(CONFIG.gfx));
-        let (simds_per_cu, waves_per_simd, wave_size) = if gfx >= 100_000 { (2, 16, 32) } else { (4, 8, 64) };
+        let (simds_per_cu, waves_per_simd) = if CONFIG.gfx_major() >= 10 { (2, 16) } else { (4, 8) };
         let (first_simd, has_peers) = (0x8000_0000 + gpu * 0x1000, u64::from(gpus > 1));
         self.put_identity(node, u64::from(FIRST_GPU_ID) + gpu, "vgpu");
         self.put_properties(node, "", &[
             ("cpu_cores_count", 0), ("simd_count", 64 * simds_per_cu), ("mem_banks_count", 1),
             ("caches_count", 2), ("io_links_count", gpus), ("p2p_links_count", 0), ("cpu_core_id_base", 0),
             ("simd_id_base", first_simd), ("max_waves_per_simd", waves_per_simd), ("lds_size_in_kb", 64),
-            ("gds_size_in_kb", 0), ("num_gws", 64), ("wave_front_size", wave_size), ("array_count", 8),
+            ("gds_size_in_kb", 0), ("num_gws", 64), ("wave_front_size", CONFIG.wave_size()),
+            ("array_count", SHADER_ENGINES.into()),
             ("simd_arrays_per_engine", 1), ("cu_per_simd_array", 8), ("simd_per_cu", simds_per_cu),
             ("max_slots_scratch_cu", 32), ("gfx_target_version", gfx), ("vendor_id", 0x1002),
             ("device_id", if gfx == 90010 { 0x740f } else { 0x7fff }), ("location_id", node << 8),
             ("domain", 0), ("drm_render_minor", FIRST_RENDER_MINOR + gpu), ("hive_id", has_peers),
             ("num_sdma_engines", 2), ("num_sdma_xgmi_engines", 3 * has_peers),
-            ("num_sdma_queues_per_engine", 8), ("num_cp_queues", 24), ("max_engine_clk_fcompute", 1700),
+            ("num_sdma_queues_per_engine", 8), ("num_cp_queues", 24), ("max_engine_clk_fcompute", SHADER_MHZ),
             ("local_mem_size", 0), ("fw_version", 600), ("capability", WIDE_DOORBELLS | SVM_INTERFACE),
             ("debug_prop", 0), ("sdma_fw_version", 600), ("unique_id", 0x7667_0000 + gpu), ("num_xcc", 1),
             ("max_engine_clk_ccompute", 3000),

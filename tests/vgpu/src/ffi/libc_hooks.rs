@@ -83,6 +83,7 @@ macro_rules! path_hook {
 path_hook!(open(flags: c_int, mode: u32) -> c_int, device => open_device());
 path_hook!(open64(flags: c_int, mode: u32) -> c_int, device => open_device());
 path_hook!(access(mode: c_int) -> c_int, device => 0);
+path_hook!(stat(status: *mut c_void) -> c_int);
 path_hook!(fopen(mode: *const c_char) -> *mut c_void);
 path_hook!(fopen64(mode: *const c_char) -> *mut c_void);
 path_hook!(opendir() -> *mut c_void);

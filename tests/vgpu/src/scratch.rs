@@ -1,0 +1,32 @@
+//! Scratch memory, which the runtime allocates only once the packet processor complains of its lack.
+//!
+//! No kernel here uses any, so the complaint is made only with `VGPU_SCRATCH=1`.
+
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use crate::config::CONFIG;
+use crate::events;
+use crate::ffi::bus::Address;
+use crate::queue::{Queue, Stopped};
+
+/// Fields of the queue descriptor, by their distance from its read index.
+const BYTES_PER_LANE: u64 = 48;
+const TROUBLE_SIGNAL: u64 = 64;
+
+const TOO_LITTLE_SCRATCH: u64 = 1;
+
+/// Waits until the runtime has dealt with a kernel that needs more than the queue has. The runtime looks
+/// for that kernel at the read index, so it must not have been consumed yet.
+pub fn demand(queue: &Queue, bytes_per_lane: u64) -> Result<(), Stopped> {
+    let descriptor = queue.ring.read_index;
+    // The descriptor counts in lanes of a 64-wide wave.
+    let needed = bytes_per_lane * CONFIG.wave_size() / 64;
+    if needed <= descriptor.at(BYTES_PER_LANE).atomic32().load(Acquire).into() {
+        return Ok(());
+    }
+    let signal = Address(descriptor.at(TROUBLE_SIGNAL).read());
+    let (value, event) = (signal.at(8).atomic64(), signal.at(24).read());
+    value.store(TOO_LITTLE_SCRATCH, SeqCst);
+    events::raise(event);
+    queue.wait_until(|| value.load(Acquire) == 0)
+}
