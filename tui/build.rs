@@ -18,8 +18,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         None => build_probe()?,
     };
     println!("cargo::rustc-env=PROBE_LIBRARY={}", probe.display());
+    println!("cargo::rustc-env=SDK_ENTRY_LIBRARY={}", build_sdk_entry()?.display());
     println!("cargo::rustc-env=HIP_TABLE={}/tables/hip.txt", env::var("DEP_ROCMTOP_PROBE_DIR")?);
     Ok(())
+}
+
+fn build_sdk_entry() -> Result<PathBuf, Box<dyn Error>> {
+    let source = Path::new(&env::var("DEP_ROCMTOP_PROBE_DIR")?).join("sdk_entry/lib.rs");
+    let library = Path::new(&env::var("OUT_DIR")?).join("sdk_entry.so");
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args([
+        "--edition=2024",
+        "--crate-type=cdylib",
+        "-Cpanic=abort",
+        "-Cstrip=debuginfo",
+        "-Clto",
+        "-O",
+    ]);
+    rustc.args(["--target", &env::var("TARGET")?]).arg(source).arg("-o").arg(&library);
+    if rustc.status()?.success() { Ok(library) } else { Err("the SDK's entry point did not build".into()) }
 }
 
 fn build_probe() -> Result<PathBuf, Box<dyn Error>> {

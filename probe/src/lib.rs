@@ -9,6 +9,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rocmtop's probe runs on x86-64 Linux only");
 
+mod choice;
 mod clock;
 #[allow(unsafe_code)]
 mod ffi;
@@ -18,6 +19,7 @@ mod loss;
 mod options;
 mod registry;
 mod ring;
+mod sdk;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

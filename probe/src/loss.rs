@@ -13,9 +13,11 @@ pub enum Loss {
     UnknownPacket,
     BatchedCopy,
     RangeLimit,
+    SdkBacklog,
+    DriverEvent,
 }
 
-const CAUSES: [&str; Loss::RangeLimit as usize + 1] = [
+const CAUSES: [&str; Loss::DriverEvent as usize + 1] = [
     "API calls or ranges lost: the probe's thread fell too far behind",
     "kernels, barriers or copies lost: the probe's thread fell too far behind, or signals ran out",
     "kernels, barriers or copies not timed: they shared a completion signal",
@@ -24,6 +26,8 @@ const CAUSES: [&str; Loss::RangeLimit as usize + 1] = [
     "packets of an unknown type passed on without being timed",
     "copies not timed: they were submitted as a batch",
     "ROCTx ranges lost: too many were open at once",
+    "events from rocprofiler-sdk lost: they came faster than they were read",
+    "KFD events lost: the driver dropped them",
 ];
 
 static COUNTS: [AtomicU64; CAUSES.len()] = [const { AtomicU64::new(0) }; CAUSES.len()];
@@ -31,7 +35,11 @@ static COUNTS: [AtomicU64; CAUSES.len()] = [const { AtomicU64::new(0) }; CAUSES.
 impl Loss {
     #[cold]
     pub fn count(self) {
-        COUNTS[self as usize].fetch_add(1, Relaxed);
+        self.count_many(1);
+    }
+
+    pub fn count_many(self, count: u64) {
+        COUNTS[self as usize].fetch_add(count, Relaxed);
     }
 }
 

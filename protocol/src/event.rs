@@ -130,6 +130,17 @@ pub enum Direction {
     Unknown,
 }
 
+impl Direction {
+    pub fn between(source_is_gpu: bool, target_is_gpu: bool) -> Self {
+        match (source_is_gpu, target_is_gpu) {
+            (false, true) => Self::HostToDevice,
+            (true, false) => Self::DeviceToHost,
+            (true, true) => Self::DeviceToDevice,
+            (false, false) => Self::HostToHost,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transfer {
     /// The source if that is a GPU, else the destination.

@@ -84,10 +84,14 @@ pub enum Control {
     },
     /// Send them before the goodbye, when it would be too late to ask.
     RecallAtExit,
+    /// Take a thread trace of this symbol's next dispatch, or of any other that was asked for since the last trace.
+    TraceNext {
+        symbol: Id,
+    },
 }
 
 impl wire::Framed for Control {
-    const KINDS: u8 = 3;
+    const KINDS: u8 = 4;
     const MAX_BYTES: usize = 64 << 10;
 }
 

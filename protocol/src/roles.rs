@@ -7,14 +7,14 @@ pub enum Role {
     /// Copies and fills, which may put kernels on a queue too.
     Transfer,
     Other,
-    /// A tracer's own work, which some traces list among the calls.
+    /// A tracer's or the driver's own work, which some traces list among the calls.
     NoCall,
 }
 
 impl Role {
     pub fn of(domain: &str, function: &str) -> Self {
         let has = |parts: &[&str]| parts.iter().any(|part| function.contains(part));
-        if domain == "other" {
+        if domain == "other" || crate::sdk::is_driver_domain(domain) {
             Self::NoCall
         } else if has(&["Launch", "CallConfiguration"]) && !has(&["HostFunc"]) {
             Self::Launch

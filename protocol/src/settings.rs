@@ -26,7 +26,7 @@ pub fn is_true(text: &str) -> bool {
 }
 
 /// Such as `64MiB`, `512k` or `0`. Every unit is a power of 1024.
-pub fn parse_flight_bytes(text: &str) -> Result<usize, String> {
+pub fn parse_bytes(text: &str) -> Option<f64> {
     let lower = text.to_ascii_lowercase();
     let number = lower.trim_end_matches(|character: char| character.is_alphabetic() || character == ' ');
     let shift = match lower[number.len()..].trim() {
@@ -36,9 +36,12 @@ pub fn parse_flight_bytes(text: &str) -> Result<usize, String> {
         "g" | "gb" | "gib" => Some(30),
         _ => None,
     };
-    let bytes = number.parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1 << shift));
+    number.parse::<f64>().ok().zip(shift).map(|(number, shift)| number * f64::from(1 << shift))
+}
+
+pub fn parse_flight_bytes(text: &str) -> Result<usize, String> {
     let allowed = |&bytes: &f64| bytes == 0.0 || (f64::from(64 << 10)..=f64::from(1 << 30)).contains(&bytes);
-    bytes
+    parse_bytes(text)
         .filter(allowed)
         .map(|bytes| bytes as usize)
         .ok_or_else(|| format!("{text:?} is no size from 64KiB to 1GiB; write it like 64MiB, or 0 for none"))

@@ -18,6 +18,7 @@ pub mod session;
 mod sink;
 mod staging;
 pub mod text;
+pub mod thread_trace;
 pub mod units;
 
 pub use playback::Playback;

@@ -2,16 +2,8 @@
 
 use std::borrow::Cow;
 
-use cpp_demangle::{DemangleOptions, Symbol};
 use rocmtop_protocol::Direction;
-
-/// A kernel's name as people know it: demangled, and without `.kd`.
-pub fn kernel_name(symbol: &str) -> String {
-    let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
-    // Without the prefix, a kernel called `f` would be read as the type `float`.
-    let demangle = || Symbol::new(symbol).ok()?.demangle_with_options(&DemangleOptions::new()).ok();
-    symbol.starts_with("_Z").then(demangle).flatten().unwrap_or_else(|| symbol.into())
-}
+pub use rocmtop_protocol::kernel_name;
 
 /// A kernel's name without what tells it from no other: the return type and the parameters.
 pub fn short_name(name: &str) -> String {
@@ -52,13 +44,20 @@ pub fn spreadsheet_cell(text: &str) -> String {
 
 /// Whether an API function can put work on a GPU.
 pub fn may_enqueue(function: &str) -> bool {
-    ["Launch", "Memcpy", "Memset", "async_copy"].iter().any(|part| function.contains(part))
+    ["Launch", "Memcpy", "Memset", "async_copy", "nccl"].iter().any(|part| function.contains(part))
 }
 
 /// For traces that name a function and not its API. What is none of these is the tracer's own work.
 pub(crate) fn domain_of(function: &[u8]) -> &'static str {
     let name = &function[function.iter().take_while(|&&byte| byte == b'_').count()..];
-    let prefixes = [("hip", "hip"), ("hsa", "hsa"), ("cu", "cuda"), ("nccl", "rccl")];
+    let prefixes = [
+        ("hip", "hip"),
+        ("hsa", "hsa"),
+        ("cu", "cuda"),
+        ("nccl", "rccl"),
+        ("kfd_", "kfd"),
+        ("scratch_", "scratch"),
+    ];
     prefixes
         .into_iter()
         .find(|(prefix, _)| name.starts_with(prefix.as_bytes()))

@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         Some(Command::Export(arguments)) => commands::export::run(&cli, arguments),
         Some(Command::Diff(arguments)) => commands::diff::run(&cli, arguments),
         Some(Command::Env { dir, plain }) => commands::env::run(&cli, dir.as_deref(), *plain),
+        Some(Command::ThreadTrace(arguments)) => commands::thread_trace::run(&cli, arguments),
         Some(Command::Doctor) => commands::doctor::run(&cli),
         Some(Command::Completions { shell }) => commands::manual::completions(*shell),
         Some(Command::Man) => commands::manual::man(),

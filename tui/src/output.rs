@@ -48,7 +48,7 @@ pub fn check_creatable(path: &Path) -> Result<()> {
 
 /// A report in one format, with the warnings that go to standard error beside it.
 pub struct Report {
-    text: Vec<u8>,
+    pub text: Vec<u8>,
     pub warnings: Vec<String>,
 }
 

@@ -21,6 +21,8 @@ use crate::host::functions::HIP;
 use crate::host::thread::{self, OpenCall};
 use crate::{OPTIONS, registry};
 
+/// By major version. Slots are only appended, but a new one may start afresh.
+pub const KNOWN_TABLES: [u32; 2] = [6, 7];
 const API_DOMAIN: u32 = 3;
 const DECLINE: c_int = 1;
 const MAX_OPERATIONS: u32 = 1024;
@@ -95,10 +97,9 @@ pub unsafe fn table_offered(table: *const usize, version: u32) {
     }
     registry::lock().runtime = format!("HIP {major}.{minor}");
     match major {
-        _ if !OPTIONS.apis.hip => {}
+        _ if !OPTIONS.apis.hip || super::sdk::is_source() => {}
         // SAFETY: the caller's duty.
-        6 | 7 => unsafe { wrap(table) },
-        // Slots are only appended, but a new major version may start afresh.
+        _ if KNOWN_TABLES.contains(&major) => unsafe { wrap(table) },
         _ => turn_off(&format!("the dispatch table of HIP {major}.{minor} is not known to this rocmtop")),
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{MutexGuard, Once};
 
 use super::hsa::Hsa;
 use super::hsa_table::{Root, Tables};
-use super::{hooks, shielded_slow};
+use super::{hooks, sdk, shielded_slow};
 use crate::gpu::Backend;
 use crate::registry::{self, Registry};
 use crate::{OPTIONS, host, worker};
@@ -35,14 +35,20 @@ pub unsafe fn runtime_started(table: *const Root) {
     // SAFETY: the handler is in a library that is never unloaded.
     AT_EXIT.call_once(|| _ = unsafe { libc::atexit(on_exit_begun) });
     // SAFETY: the caller's duty.
-    let hooked = unsafe { Tables::new(table) }.and_then(|tables| Ok(hook(&tables, Hsa::new(&tables)?)));
-    let backend = hooked.inspect_err(|reason| {
-        registry::note_missing(format!(
-            "the probe is off: it cannot work with this HSA runtime, because {reason}"
-        ));
-    });
+    let usable = unsafe { Tables::new(table) }.and_then(|tables| Ok((Hsa::new(&tables)?, tables)));
+    sdk::prepare(table as usize, None, usable.is_err());
+    let backend = match usable {
+        _ if sdk::is_source() => None,
+        Ok((hsa, tables)) => Some(hook(&tables, hsa)),
+        Err(reason) => {
+            registry::note_missing(format!(
+                "the probe is off: it cannot work with this HSA runtime, because {reason}"
+            ));
+            None
+        }
+    };
     super::watch_libraries();
-    worker::start(backend.ok());
+    worker::start(backend);
 }
 
 fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
@@ -51,6 +57,7 @@ fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
     // SAFETY: takes no pointers.
     unsafe { (backend.hsa.functions.profile_copies)(true) };
     hooks::install(tables);
+    registry::lock().settings.entry(rocmtop_protocol::sdk::BACKEND_SETTING.into()).or_insert("hooks".into());
     if OPTIONS.apis.hsa {
         tables.time_every_function();
     }
@@ -66,6 +73,7 @@ pub fn runtime_retained() {
 pub fn runtime_released() -> bool {
     let is_last = REFERENCES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1)) == Ok(1);
     if let Some(backend) = backend().filter(|_| is_last) {
+        crate::sdk::wind_down();
         backend.stop_timing();
         // The count is too low if a thread entered `hsa_init` before we hooked it, and then the device goes on.
         if worker::detach() {
@@ -77,6 +85,7 @@ pub fn runtime_released() -> bool {
 
 pub fn runtime_unloading() {
     if REFERENCES.swap(0, AcqRel) > 0 {
+        crate::sdk::wind_down();
         backend().inspect(|backend| backend.stop_timing());
         worker::detach();
     }

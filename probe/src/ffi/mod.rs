@@ -14,6 +14,7 @@ mod lifecycle;
 mod quick_exit;
 mod register;
 mod roctx;
+pub mod sdk;
 pub mod system;
 mod thunks;
 mod tool_entry;

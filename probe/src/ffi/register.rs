@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::libraries::Loaded;
-use super::{hip, lifecycle, shielded_slow};
+use super::{hip, lifecycle, sdk, shielded_slow};
 
 pub(super) const NO_TOOLS: u32 = 1;
 
@@ -30,10 +30,19 @@ unsafe extern "C" fn rocprofiler_register_library_api_table(
         // SDK then builds on our hooks, which leaves us next to the device.
         if name == b"hsa" {
             shielded_slow(|| lifecycle::runtime_started((*tables).cast()));
+        } else if has_table {
+            // The first table of any library starts the SDK.
+            let hip_major = name.starts_with(b"hip").then_some(version / 10_000);
+            let must_be_source = hip_major.is_some_and(|major| !hip::KNOWN_TABLES.contains(&major));
+            shielded_slow(|| sdk::prepare(*tables as usize, hip_major, must_be_source));
         }
         let register = shielded_slow(|| Loaded::defining(NAME)?.function::<Register>(NAME)).flatten();
-        let status = register
-            .map_or(NO_TOOLS, |register| register(library, identify, version, tables, table_count, id));
+        let status = register.map_or(NO_TOOLS, |register| {
+            sdk::on_its_own_behalf(|| register(library, identify, version, tables, table_count, id))
+        });
+        if name == b"hsa" && status == 0 {
+            shielded_slow(sdk::runtime_started);
+        }
         // Last, so that the SDK wraps HIP's own functions, and we measure what the program sees.
         if name == b"hip" {
             shielded_slow(|| hip::table_offered((*tables).cast(), version));

@@ -79,6 +79,7 @@ unsafe extern "C" fn on_load(table: *const Root) -> bool {
     RUNTIME.store(table as usize, Relaxed);
     // SAFETY: the runtime passes its table.
     shielded_slow(|| unsafe { lifecycle::runtime_started(table) });
+    shielded_slow(|| super::sdk::hand_over(table.cast()));
     true
 }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
-use rocmtop_protocol::{Definition, Gpu, settings};
+use rocmtop_protocol::{Gpu, settings};
 
 use crate::ffi::hsa::{Agent, GpuFacts, Hsa};
 use crate::{lock, registry};
@@ -14,7 +14,6 @@ pub struct Device {
     pub gpu: Gpu,
     pub bytes_held: AtomicU64,
     memory_pools: Vec<u64>,
-    /// A program sees every GPU of the node, but only those that it uses are reported.
     used: AtomicBool,
 }
 
@@ -25,8 +24,7 @@ impl Device {
 
     fn mark_used(&self) {
         if !self.is_used() {
-            let mut registry = registry::lock();
-            registry.definitions.push(Definition::Gpu(self.gpu.clone()));
+            registry::lock().use_gpu(&self.gpu);
             self.used.store(true, Relaxed);
         }
     }
@@ -51,14 +49,20 @@ impl Devices {
         let describe = |(order, facts): (usize, GpuFacts)| Device {
             agent: facts.agent,
             memory_pools: hsa.memory_pools(facts.agent),
-            gpu: identify(order, facts, &nodes),
+            gpu: Identity {
+                driver_id: facts.driver_id,
+                pci: facts.pci,
+                name: facts.product,
+                architecture: facts.architecture,
+            }
+            .among(&nodes, order),
             bytes_held: AtomicU64::new(0),
             used: AtomicBool::new(false),
         };
         let gpus = hsa.gpus();
         for GpuFacts { architecture, compute_units, .. } in &gpus {
             let name = settings::compute_units_of(architecture.as_deref());
-            registry::lock().hardware.extend(compute_units.map(|units| (name, units.to_string())));
+            compute_units.inspect(|units| registry::lock().set(name, units.to_string()));
         }
         Self { devices: gpus.into_iter().enumerate().map(describe).collect(), allocations: Mutex::default() }
     }
@@ -91,13 +95,13 @@ impl Devices {
 }
 
 /// A GPU in the driver's topology. A container may hide both fields of the GPUs that it may not use.
-struct Node {
+pub struct Node {
     gpu_id: Option<u32>,
     /// PCI domain, bus and device.
     card: Option<(u32, u32)>,
 }
 
-fn driver_nodes() -> Vec<Node> {
+pub fn driver_nodes() -> Vec<Node> {
     let mut nodes = Vec::new();
     for number in 0.. {
         let read = |file: &str| {
@@ -121,22 +125,34 @@ fn driver_nodes() -> Vec<Node> {
     nodes
 }
 
-/// `order` is the GPU's place among those that the program sees: the last resort for an index.
-fn identify(order: usize, facts: GpuFacts, nodes: &[Node]) -> Gpu {
-    let card = facts.pci.map(|(domain, location)| (domain, location >> 3));
-    let by_id = facts.driver_id.and_then(|id| nodes.iter().position(|node| node.gpu_id == Some(id)));
-    let index =
-        by_id.or_else(|| nodes.iter().position(|node| card.is_some() && node.card == card)).unwrap_or(order);
-    let partition =
-        nodes.iter().take(index).filter(|node| card.is_some() && node.card == card).count() as u32;
-    // The driver numbers a card's partitions in the function bits.
-    let pci = facts.pci.map(|(domain, at)| {
-        format!(
-            "{domain:04x}:{:02x}:{:02x}.{}",
-            at >> 8 & 0xff,
-            at >> 3 & 0x1f,
-            if partition > 0 { 0 } else { at & 7 }
-        )
-    });
-    Gpu { index: index as u32, pci, partition, name: facts.product, architecture: facts.architecture }
+/// What a runtime says of a GPU.
+pub struct Identity {
+    pub driver_id: Option<u32>,
+    /// The domain, and bus, device and function in one number.
+    pub pci: Option<(u32, u32)>,
+    pub name: Option<String>,
+    pub architecture: Option<String>,
+}
+
+impl Identity {
+    /// `order` is the GPU's place among those that the program sees: the last resort for an index.
+    pub fn among(self, nodes: &[Node], order: usize) -> Gpu {
+        let card = self.pci.map(|(domain, location)| (domain, location >> 3));
+        let by_id = self.driver_id.and_then(|id| nodes.iter().position(|node| node.gpu_id == Some(id)));
+        let index = by_id
+            .or_else(|| nodes.iter().position(|node| card.is_some() && node.card == card))
+            .unwrap_or(order);
+        let partition =
+            nodes.iter().take(index).filter(|node| card.is_some() && node.card == card).count() as u32;
+        // The driver numbers a card's partitions in the function bits.
+        let pci = self.pci.map(|(domain, at)| {
+            format!(
+                "{domain:04x}:{:02x}:{:02x}.{}",
+                at >> 8 & 0xff,
+                at >> 3 & 0x1f,
+                if partition > 0 { 0 } else { at & 7 }
+            )
+        });
+        Gpu { index: index as u32, pci, partition, name: self.name, architecture: self.architecture }
+    }
 }

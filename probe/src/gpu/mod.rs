@@ -111,12 +111,7 @@ impl Backend {
         signal: Signal,
     ) -> Option<impl FnOnce()> {
         let (source, target) = (self.devices.use_gpu(source), self.devices.use_gpu(target));
-        let direction = match (source, target) {
-            (None, Some(_)) => Direction::HostToDevice,
-            (Some(_), None) => Direction::DeviceToHost,
-            (Some(_), Some(_)) => Direction::DeviceToDevice,
-            (None, None) => Direction::HostToHost,
-        };
+        let direction = Direction::between(source.is_some(), target.is_some());
         let work = Work::Copy { gpu: source.or(target).map(|device| device.gpu.index), direction, bytes };
         let record =
             Record { work, borrowed: true, waits: false, sequence: 0, origin: Some(thread::origin()) };

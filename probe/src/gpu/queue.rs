@@ -185,6 +185,8 @@ impl Backend {
             Meaning::Padding => return false,
             _ if !self.is_timing() => return true,
             Meaning::Kernel { object, shape } => Work::Kernel { object, epoch: self.symbols.epoch(), shape },
+            // The SDK's own share their signals, and cannot be told from the program's.
+            Meaning::Barrier if crate::sdk::serializes() => return true,
             Meaning::Barrier => Work::Barrier,
             Meaning::Housekeeping => return true,
             Meaning::Unknown => {

@@ -13,7 +13,7 @@ use super::symbols::{SymbolIds, SymbolReader};
 use crate::clock::HostClock;
 
 /// Allows for the error between the GPU's clock and ours, and for kernels that overlap their predecessors.
-const CLOCK_MARGIN_NS: u64 = 10_000_000;
+pub const CLOCK_MARGIN_NS: u64 = 10_000_000;
 /// A timestamp this far outside the time between submission and now is no timestamp at all.
 const NONSENSE_NS: u64 = 1_000_000_000;
 

@@ -56,7 +56,7 @@ pub struct SymbolIds {
 }
 
 impl SymbolIds {
-    fn get(&mut self, name: String, registers: Option<Registers>) -> Id {
+    pub fn get(&mut self, name: String, registers: Option<Registers>) -> Id {
         let id = self.ids.len() as Id;
         *self.ids.entry((name, registers)).or_insert_with_key(|(name, _)| {
             self.collectives.push(is_collective(name));

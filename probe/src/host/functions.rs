@@ -1,5 +1,7 @@
 //! The API functions that can be timed. `tables/` lists the slots of each dispatch table, in order.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use rocmtop_protocol::{Definition, Id};
 
 use crate::registry;
@@ -37,6 +39,14 @@ impl Table {
 
 pub fn define(id: Id, domain: &str, name: &str) {
     registry::lock().definitions.push(Definition::Function { id, domain: domain.into(), name: name.into() });
+}
+
+/// For a function that is in none of the tables.
+pub fn define_next(domain: &str, name: &str) -> Id {
+    static NEXT: AtomicU32 = AtomicU32::new(TABLE_IDS);
+    let id = NEXT.fetch_add(1, Relaxed);
+    define(id, domain, name);
+    id
 }
 
 /// Where a HIP function that enqueues work has its stream: among the six integer registers, and then the words

@@ -163,6 +163,9 @@ pub fn enter_call(function: Id, stream: Option<u64>) -> OpenCall {
             thread.correlation.set(correlation);
             thread.stream.set(stream);
             desk.open.call.set(function, start);
+        } else if stream.is_some() {
+            // A launch inside a call of RCCL's.
+            thread.stream.set(stream);
         }
         OpenCall { correlation, start }
     })

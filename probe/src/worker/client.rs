@@ -11,6 +11,7 @@ use rustix::net::{SendFlags, send};
 use super::environment;
 use super::flight::Flight;
 use super::socket::Socket;
+use crate::{registry, sdk};
 
 /// Past this many unsent bytes, updates are merged instead of queued, and stretches and events are dropped.
 const MAX_BACKLOG: usize = 8 << 20;
@@ -36,6 +37,13 @@ impl History {
             flight: Flight::new(flight_bytes, since),
         }
     }
+
+    fn symbol(&self, wanted: Id) -> Option<&str> {
+        self.definitions.iter().find_map(|definition| match definition {
+            Definition::Symbol { id, name, .. } if *id == wanted => Some(&**name),
+            _ => None,
+        })
+    }
 }
 
 /// One round's output of the process's own aggregator.
@@ -55,6 +63,7 @@ pub struct Client {
     /// Replaces the process's aggregator, if the viewer asked for a window.
     windowed: Option<Aggregator>,
     definitions_sent: usize,
+    settings_sent: u64,
     owed: Update,
     missed_tracks: BTreeSet<Track>,
     events_dropped: u64,
@@ -73,6 +82,7 @@ impl Client {
             subscription: None,
             windowed: None,
             definitions_sent: 0,
+            settings_sent: 0,
             owed: Update::default(),
             missed_tracks: BTreeSet::new(),
             events_dropped: 0,
@@ -125,6 +135,9 @@ impl Client {
                 Ok(Some(Control::Subscribe(subscription))) => self.subscribe(subscription, history),
                 Ok(Some(Control::Recall { request })) => self.recall(Some(request), history),
                 Ok(Some(Control::RecallAtExit)) => self.wants_past_at_exit = true,
+                Ok(Some(Control::TraceNext { symbol })) => {
+                    history.symbol(symbol).into_iter().for_each(sdk::trace_next)
+                }
                 Ok(None) => return,
                 Err(_) => return self.socket = None,
             }
@@ -137,7 +150,7 @@ impl Client {
             return current.events = subscription.events;
         }
         self.subscription = Some(subscription);
-        self.queue(&Message::Settings(environment::settings()));
+        self.queue_settings();
         let Some(window) = subscription.window else {
             self.owed = history.totals.clone();
             return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
@@ -165,11 +178,16 @@ impl Client {
         if !has_room && self.is_behind(history) {
             return self.socket = None;
         }
-        self.queue(&Message::Settings(environment::settings()));
+        self.queue_settings();
         self.queue_definitions(history);
         let since = if has_room { history.flight.since } else { history.last_event };
         self.queue(&Message::Past(Past::Begins { request, since }));
         history.flight.frames().filter(|_| has_room).for_each(|frames| self.unsent.extend(frames));
+    }
+
+    fn queue_settings(&mut self) {
+        self.settings_sent = registry::lock().settings_changes;
+        self.queue(&Message::Settings(environment::settings()));
     }
 
     fn queue_definitions(&mut self, history: &History) {
@@ -224,6 +242,9 @@ impl Client {
                 .missed_tracks
                 .extend(busy.iter().filter(|busy| !busy.stretches.is_empty()).map(|busy| busy.track));
         }
+        if self.settings_sent != registry::lock().settings_changes {
+            self.queue_settings();
+        }
         self.queue_definitions(history);
         self.queue_events(Vec::new(), subscription.window.unwrap_or(Interval::ALWAYS));
         let mut busy = busy.clone();
@@ -238,7 +259,7 @@ impl Client {
         self.queue(&Message::Status(status));
         if is_last {
             // Libraries have been loaded since the start.
-            self.queue(&Message::Settings(environment::settings()));
+            self.queue_settings();
             if self.wants_past_at_exit {
                 self.recall(None, history);
             }

@@ -11,7 +11,7 @@ use crate::gpu::Backend;
 use crate::gpu::reader::DeviceReader;
 use crate::gpu::symbols::SymbolIds;
 use crate::host::reader::HostReader;
-use crate::{loss, registry};
+use crate::{ffi, loss, registry, sdk};
 
 pub const ROUND: Duration = Duration::from_millis(50);
 /// Small enough to stay in the processor's cache.
@@ -42,6 +42,12 @@ impl Sink<'_> {
         }
     }
 
+    #[inline]
+    fn push_detailed(&mut self, event: Event, detail: Option<Detail>) {
+        self.details.extend(detail.and_then(|detail| Some((event.correlation()?, detail))));
+        self.push(event);
+    }
+
     fn flush(&mut self) {
         self.server.add_events(self.batch, &self.details);
         self.details.clear();
@@ -64,6 +70,7 @@ pub struct Collector {
     clock: HostClock,
     host: HostReader,
     device: Option<(DeviceReader, Sampler)>,
+    sdk_work: sdk::work::Reader,
     symbol_ids: SymbolIds,
     batch: Vec<Event>,
     last_pass: u64,
@@ -84,6 +91,7 @@ impl Collector {
             clock: HostClock::new(),
             host: HostReader::default(),
             device: None,
+            sdk_work: Default::default(),
             symbol_ids: SymbolIds::default(),
             batch: Vec::with_capacity(BATCH_EVENTS),
             last_pass: since,
@@ -139,10 +147,10 @@ impl Collector {
         let now = self.clock.synchronize();
         let elapsed_ms = (now - std::mem::replace(&mut self.last_pass, now)) / 1_000_000;
         let mut sink = Sink { server, batch: &mut self.batch, details: Vec::new(), count: 0 };
-        self.host.drain(&self.clock, &mut |event, detail| {
-            sink.details.extend(detail.and_then(|detail| Some((event.correlation()?, detail))));
-            sink.push(event);
-        });
+        self.host.drain(&self.clock, &mut |event, detail| sink.push_detailed(event, detail));
+        if sdk::joined().is_some() {
+            sdk::inbox::take().into_iter().for_each(|(event, detail)| sink.push_detailed(event, detail));
+        }
         if let Some((reader, _)) = &mut self.device {
             reader.drain(&self.clock, now, &mut self.symbol_ids, &mut |event| sink.push(event));
         }
@@ -151,6 +159,14 @@ impl Collector {
 
         if round != Round::WhenDue || now >= self.next_round {
             let (mut running, mut open) = self.cut_short.clone();
+            if ffi::sdk::is_source() {
+                (running, open) = self
+                    .sdk_work
+                    .drain(&self.clock, now, &mut self.symbol_ids, &mut |event| sink.push(event));
+                if round == Round::Last && !running.is_empty() {
+                    registry::note_missing("some kernels had not finished when the program ended");
+                }
+            }
             if let Some((reader, sampler)) = &mut self.device {
                 // A round out of turn is too short to give a rate.
                 if round == Round::WhenDue {

@@ -7,7 +7,8 @@ use rocmtop_protocol::{Definition, Event};
 use crate::gpu::reader::{DeviceReader, Traffic};
 use crate::registry;
 
-const COUNTERS: [(&str, &str); 4] = [
+pub const OWN_COUNTERS: usize = 4;
+const COUNTERS: [(&str, &str); OWN_COUNTERS] = [
     ("memory_held", "B"),
     ("kernels_in_flight", "kernels"),
     ("launch_rate", "kernels/s"),

@@ -54,6 +54,6 @@ pub fn settings() -> BTreeMap<String, String> {
     while settings.len() > MAX_SETTINGS {
         settings.pop_first();
     }
-    settings.extend(crate::registry::lock().hardware.clone());
+    settings.extend(crate::registry::lock().settings.clone());
     settings
 }

@@ -5,7 +5,7 @@
 
 mod client;
 mod collector;
-mod counters;
+pub mod counters;
 mod environment;
 mod flight;
 mod server;
@@ -112,6 +112,7 @@ pub fn stop_making_signals() {
 
 /// Sends the last figures.
 pub fn finish() {
+    crate::sdk::wind_down();
     FINISHED.store(true, SeqCst);
     if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {
         let server = collector.finish();

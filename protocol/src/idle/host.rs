@@ -26,6 +26,7 @@ impl Roles {
 #[derive(Default)]
 pub struct Host {
     roles: Roles,
+    has_calls: bool,
     parents: Parents,
     threads: Vec<(u32, Thread)>,
     places: HashMap<u32, usize>,
@@ -41,6 +42,7 @@ impl Host {
             Definition::Function { id, ref domain, ref name } if (id as usize) < MAX_FUNCTIONS => {
                 self.roles.0.resize(self.roles.0.len().max(id as usize + 1), Role::Other);
                 self.roles.0[id as usize] = Role::of(domain, name);
+                self.has_calls |= self.roles.of(id) != Role::NoCall;
             }
             Definition::Range { id, parent: Some(parent), .. } => _ = self.parents.insert(id, parent),
             _ => {}
@@ -48,7 +50,7 @@ impl Host {
     }
 
     pub fn has_calls(&self) -> bool {
-        !self.roles.0.is_empty()
+        self.has_calls
     }
 
     #[inline]

@@ -126,8 +126,9 @@ impl Slicer {
         };
         arguments.extend(count("correlation", record.event.correlation()));
         arguments.extend(count("stream", record.event.origin().and_then(|origin| origin.stream)));
-        // A thread's calls nest by themselves.
-        let needs_lane = matches!(form, Form::Span) && !matches!(place, Place::Calls(..));
+        // A thread's calls nest by themselves, and the driver's events do not.
+        let needs_lane = matches!(form, Form::Span)
+            && !matches!(&place, Place::Calls(_, domain) if !sdk::is_driver_domain(domain));
         let lane = if needs_lane { self.lanes.take((pid, place.clone()), record.time) } else { 0 };
         let from = |call: ApiCall| {
             (Track { pid, place: calls(&call), lane: 0 }, call.time.start + call.time.duration().min(2) / 2)

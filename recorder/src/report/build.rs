@@ -266,6 +266,7 @@ fn process_row(session: &Session, process: &Process, standstill: Option<Standsti
             .as_ref()
             .map(|status| status.runtime.clone())
             .filter(|runtime| !runtime.is_empty()),
+        backend: process.settings.get(sdk::BACKEND_SETTING).cloned(),
         settings: process.settings.clone(),
         kernels: Vec::new(),
         in_flight: now::in_flight(&session.names, process),
@@ -282,12 +283,13 @@ fn counter_rows(names: &Names, process: &Process) -> Vec<CounterRow> {
     let row = |(&(gpu, counter), tally): (&(GpuIndex, Id), &CounterTally)| {
         let ((name, unit), pid) =
             (names.counters.get(counter).clone(), Some(process.hello.key.pid).filter(|&pid| pid != 0));
-        let mean = tally.sum / tally.samples as f64;
+        let (mean, (unit, kernel)) = (tally.sum / tally.samples as f64, sdk::split_unit(&unit));
         CounterRow {
             gpu: index_of(names, gpu),
             pid,
             name,
-            unit,
+            unit: unit.into(),
+            kernel: kernel.map(kernel_name),
             samples: tally.samples,
             mean,
             max: tally.max,

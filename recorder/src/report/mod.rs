@@ -4,6 +4,7 @@ mod analysis;
 mod build;
 mod csv;
 mod findings;
+pub mod hardware;
 pub mod idle;
 mod now;
 pub mod rpt;

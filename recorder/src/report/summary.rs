@@ -81,6 +81,8 @@ pub struct ProcessRow {
     pub command: String,
     pub rank: Option<u32>,
     pub runtime: Option<String>,
+    /// What timed its kernels.
+    pub backend: Option<String>,
     pub settings: BTreeMap<String, String>,
     pub kernels: Vec<KernelRow>,
     pub in_flight: Vec<InFlight>,
@@ -234,6 +236,8 @@ pub struct CounterRow {
     pub name: Arc<str>,
     #[serde(serialize_with = "known")]
     pub unit: Arc<str>,
+    /// Set if it was read for each dispatch of one kernel.
+    pub kernel: Option<String>,
     pub samples: u64,
     pub mean: f64,
     pub max: f64,

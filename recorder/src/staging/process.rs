@@ -115,8 +115,15 @@ impl Process {
     }
 
     pub fn counter(&mut self, name: &[u8], unit: &str) -> Id {
-        let define = |id, name| self.definitions.push(Definition::Counter { id, name, unit: unit.into() });
-        self.counters.get_or_define(name, define)
+        let define = |id, _| {
+            self.definitions.push(Definition::Counter {
+                id,
+                name: String::from_utf8_lossy(name).into(),
+                unit: unit.into(),
+            })
+        };
+        // The unit tells one kernel's counter from another's.
+        self.counters.get_or_define(&[name, b"\0", unit.as_bytes()].concat(), define)
     }
 
     pub fn range(&mut self, name: &[u8]) -> Id {

@@ -24,14 +24,14 @@ pub struct Build {
     output: Output,
     architecture: String,
     libraries: Vec<String>,
-    defines: Vec<String>,
+    flags: Vec<String>,
 }
 
 impl Build {
     /// `source` is relative to the repository. The chip is the virtual GPU's default.
     pub fn new(source: &str, output: Output) -> Self {
         let source = repository().join(source);
-        Self { source, output, architecture: "gfx90a".into(), libraries: Vec::new(), defines: Vec::new() }
+        Self { source, output, architecture: "gfx90a".into(), libraries: Vec::new(), flags: Vec::new() }
     }
 
     /// A program that uses HIP and ROCTx.
@@ -50,7 +50,12 @@ impl Build {
     }
 
     pub fn define(mut self, definition: &str) -> Self {
-        self.defines.push(format!("-D{definition}"));
+        self.flags.push(format!("-D{definition}"));
+        self
+    }
+
+    pub fn with_lines(mut self) -> Self {
+        self.flags.push("-g".into());
         self
     }
 
@@ -109,7 +114,7 @@ impl Build {
             .arg("-I")
             .arg(repository().join("assets/examples"));
         command.args(["-std=c++17", "-O2", "-fPIC", "-Wall", "-D__HIP_PLATFORM_AMD__", "-c"]);
-        command.args(&self.defines).arg(&self.source);
+        command.args(&self.flags).arg(&self.source);
         Ok(command)
     }
 

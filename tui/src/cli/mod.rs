@@ -3,6 +3,7 @@
 mod probe;
 mod rpt;
 mod screen;
+pub mod sdk;
 mod selection;
 
 use std::ffi::{OsString, c_int};
@@ -35,6 +36,8 @@ Examples:
   rocmtop trace.json.gz                   browse a trace: ours, rocprofv3's, rpd's, PyTorch's
   rocmtop export run.rocmtop -o run.pftrace
   rocmtop diff old.rocmtop new.rocmtop
+    rocmtop --counters -- ./app             with utilization, cache hits and bandwidth
+  rocmtop thread-trace --kernel gemm -- ./app
   rocmtop --demo                          see the screen, without a GPU
 
 Exits with the program's status, with 127 or 126 if it cannot start, and with 2 for rocmtop's own errors.";
@@ -115,6 +118,9 @@ pub struct Cli {
     pub probe: probe::ProbeOptions,
 
     #[command(flatten)]
+    pub sdk: sdk::SdkOptions,
+
+    #[command(flatten)]
     rpt: rpt::RptOptions,
 }
 
@@ -131,6 +137,8 @@ pub enum Command {
     Export(commands::export::Arguments),
     /// Compare two runs
     Diff(commands::diff::Arguments),
+    /// Trace a kernel instruction by instruction, or open such a trace
+    ThreadTrace(Box<commands::thread_trace::Arguments>),
     /// Print the variables that inject the probe, for eval
     Env {
         /// Put the probe and its sockets here, to be mounted in a container at the same path
@@ -140,7 +148,7 @@ pub enum Command {
         #[arg(long)]
         plain: bool,
     },
-    /// Say what will work on this machine, and why not the rest
+    /// Say what will work on this machine, and why not the rest; with --counters, list the hardware counters
     Doctor,
     /// Print a script that completes rocmtop's arguments in a shell
     Completions { shell: clap_complete::Shell },
@@ -205,7 +213,9 @@ impl Cli {
 fn join_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let (mut arguments, mut joined) = (arguments.peekable(), Vec::new());
     while let Some(mut argument) = arguments.next_if(|argument| argument != "--") {
-        let is_format = |next: &OsString| next.to_str().is_some_and(|word| word.parse::<Format>().is_ok());
+        let is_format = |next: &OsString| {
+            next.to_str().is_some_and(|word| word == "text" || word.parse::<Format>().is_ok())
+        };
         if argument == "--summary"
             && let Some(format) = arguments.next_if(is_format)
         {

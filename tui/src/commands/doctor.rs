@@ -6,15 +6,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rocmtop_protocol::endpoint;
+use rocmtop_protocol::{endpoint, sdk};
 use rocmtop_recorder::report::Summary;
 use rocmtop_recorder::text::printable;
 
 use super::watch;
 use crate::cli::Cli;
-use crate::hub::Hub;
-use crate::launch::{Launch, Streams, probe};
-use crate::source::socket::LauncherSocket;
+use crate::launch::probe;
 use crate::{diagnosis, machine, output};
 
 #[derive(Default)]
@@ -71,18 +69,51 @@ pub fn run(cli: &Cli) -> Result<u8> {
             );
         }
     }
-    if let Some((((_, socket_dir), _), hip)) = library.zip(socket_dir).zip(gpus).zip(hip) {
-        let summary =
-            checks.check("dispatch", crate::block_on(dispatch(cli, &socket_dir, &hip)), describe_dispatch);
+    if let Some((_, hip)) = library.and(socket_dir).and(gpus).zip(hip) {
+        let summary = checks.check("dispatch", crate::block_on(dispatch(cli, &hip, &[])), describe_dispatch);
         summary
             .iter()
             .flat_map(|summary| &summary.warnings)
             .for_each(|warning| Checks::line("note", "probe", warning));
+        summary.iter().filter_map(backend).for_each(|name| Checks::line("ok", "back end", name));
+        if summary.is_some() {
+            check_sdk(cli, &hip, &mut checks)?;
+        }
     } else {
         Checks::line("skip", "dispatch", "needs all of the above");
     }
     Checks::line("ok", "recordings", "rocmtop FILE and rocmtop --demo need no GPU");
     Ok(checks.failed.into())
+}
+
+fn backend(summary: &Summary) -> Option<&str> {
+    summary.processes.first()?.backend.as_deref()
+}
+
+/// The SDK is needed only for some options, so its absence fails the check only if counters are asked for.
+fn check_sdk(cli: &Cli, hip: &Path, checks: &mut Checks) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let summary = crate::block_on(dispatch(cli, hip, &[(sdk::COUNTER_LIST, file.path().into())]));
+    let list = std::fs::read_to_string(file.path())?;
+    let outcome = summary.and_then(|summary| {
+        let problem = summary.warnings.iter().find(|warning| warning.starts_with("no hardware counters"));
+        problem.map_or(Ok(()), |problem| Err(anyhow!("{problem}")))?;
+        let name = backend(&summary).unwrap_or_default().trim_start_matches("hooks, with ");
+        Ok(format!("{name} has {} counters; `rocmtop doctor --counters` lists them", list.lines().count()))
+    });
+    match outcome {
+        Err(error) if cli.sdk.counters.is_none() => Checks::line("note", "SDK", &format!("{error:#}")),
+        outcome => _ = checks.check("SDK", outcome, String::clone),
+    }
+    let mut lines: Vec<_> = list.lines().filter(|_| cli.sdk.counters.is_some()).collect();
+    lines.sort_unstable();
+    for line in lines {
+        let [chip, name, block, description] =
+            [0, 1, 2, 3].map(|place| printable(line.split('\t').nth(place).unwrap_or_default()));
+        let block = if block.is_empty() { "derived" } else { &block };
+        output::print(format!("{chip:<8}{name:<36} {block:<8}{description}\n").as_bytes())?;
+    }
+    Ok(())
 }
 
 /// The chips in the driver's topology.
@@ -106,17 +137,10 @@ fn find_hip() -> Option<PathBuf> {
 }
 
 /// Runs one kernel in a child with the probe, exactly as for any program.
-async fn dispatch(cli: &Cli, socket_dir: &Path, hip: &Path) -> Result<Summary> {
-    let mut hub = Hub::new(None, None);
-    let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
+async fn dispatch(cli: &Cli, hip: &Path, variables: &[(&'static str, OsString)]) -> Result<Summary> {
     let command: [OsString; 3] = [std::env::current_exe()?.into(), "internal-dispatch".into(), hip.into()];
-    let launch = Launch { command: &command, socket_dir, cli, streams: Streams::Shared };
-    hub.program = Some(launch.start(&launcher.path, hub.inputs.clone())?);
-    if !hub.run_until(Duration::from_secs(60), |hub| !hub.program_is_running()).await {
-        hub.program.iter().for_each(|program| program.signal(rustix::process::Signal::KILL));
-        anyhow::bail!("a tiny kernel did not finish in a minute");
-    }
-    watch::drain(&mut hub).await;
+    let hub = watch::run_to_end(cli, &command, variables, Duration::from_secs(60)).await?;
+    ensure!(!hub.program_is_running(), "a tiny kernel did not finish in a minute");
     if hub.program.as_ref().and_then(|program| program.status) != Some(0) {
         let works_alone =
             Command::new(&command[0]).args(&command[1..]).output().is_ok_and(|alone| alone.status.success());

@@ -7,4 +7,5 @@ pub mod env;
 pub mod export;
 pub mod manual;
 mod plan;
+pub mod thread_trace;
 pub mod watch;

@@ -1,5 +1,6 @@
 //! The main job: take a source, and show it on the screen or report on it.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -106,6 +107,24 @@ pub async fn drain(hub: &mut Hub) {
     .await;
 }
 
+/// Runs a program with the probe and no screen. It is killed if it takes longer than `limit`, and has no status then.
+pub(super) async fn run_to_end(
+    cli: &Cli,
+    command: &[OsString],
+    variables: &[(&'static str, OsString)],
+    limit: Duration,
+) -> Result<Hub> {
+    let (mut hub, socket_dir) = (Hub::new(None, None), &socket_dir(cli)?);
+    let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
+    let launch = Launch { command, socket_dir, cli, streams: Streams::Shared, variables };
+    hub.program = Some(launch.start(&launcher.path, hub.inputs.clone())?);
+    if hub.run_until(limit, |hub| !hub.program_is_running()).await {
+        drain(&mut hub).await;
+    }
+    hub.program.iter().for_each(|program| program.signal(rustix::process::Signal::KILL));
+    Ok(hub)
+}
+
 async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     let started = now_ns();
     let (mut plan, mut hub) = Plan::new(cli, started)?;
@@ -119,7 +138,7 @@ async fn launch(cli: &Cli, socket_dir: &Path) -> Result<u8> {
     }
     let launcher = LauncherSocket::listen(socket_dir, hub.inputs.clone())?;
     let streams = if cli.shows_screen() { Streams::Spooled } else { Streams::Shared };
-    let program = Launch { command: &cli.program, socket_dir, cli, streams }
+    let program = Launch { command: &cli.program, socket_dir, cli, streams, variables: &[] }
         .start(&launcher.path, hub.inputs.clone())?;
     let (pid, command) = (program.pid, program.command.clone());
     let how_to_attach = format!("attach with: rocmtop --attach {pid}");

@@ -1,6 +1,7 @@
 //! Gathers every source into one session, and feeds the recordings and the live view from it.
 
 mod recordings;
+mod tracing;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;

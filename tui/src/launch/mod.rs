@@ -52,6 +52,8 @@ pub struct Launch<'a> {
     pub socket_dir: &'a Path,
     pub cli: &'a Cli,
     pub streams: Streams,
+    /// For the probe, besides those that the options give.
+    pub variables: &'a [(&'static str, OsString)],
 }
 
 pub struct Program {
@@ -73,6 +75,7 @@ impl Launch<'_> {
         command.envs(probe::variables(&probe::unpack()?, self.socket_dir, self.cli, |name| {
             std::env::var_os(name)
         }));
+        command.envs(self.variables.iter().cloned());
         let spool = (self.streams == Streams::Spooled).then(|| Spool::capture(&mut command)).transpose()?;
         if self.streams == Streams::Shared {
             ffi::process::catch_signals(&self.cli.trigger_signals());

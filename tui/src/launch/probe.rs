@@ -9,14 +9,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rocmtop_protocol::endpoint;
-use rocmtop_protocol::settings;
+use rocmtop_protocol::{endpoint, sdk, settings};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::cli::Cli;
 
 pub const FILE_NAME: &str = "librocmtop_probe.so";
 static LIBRARY: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
+static SDK_ENTRY: &[u8] = include_bytes!(env!("SDK_ENTRY_LIBRARY"));
 
 /// Unpacks the probe in the first of the user's own places that can hold it.
 pub fn unpack() -> Result<PathBuf> {
@@ -49,13 +49,16 @@ pub fn unpack_into(directory: &Path) -> Result<PathBuf> {
     ensure!(!has_separator, "{name} has a space or a colon in its path, which LD_PRELOAD cannot express");
     fs::create_dir_all(directory).with_context(|| format!("cannot create {name}"))?;
     ensure!(!statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "{name} is mounted noexec");
-    if !fs::read(&path).is_ok_and(|present| present == LIBRARY) {
+    for (path, bytes) in [(&path.with_file_name(sdk::ENTRY_FILE), SDK_ENTRY), (&path, LIBRARY)] {
+        if fs::read(path).is_ok_and(|present| present == bytes) {
+            continue;
+        }
         // Renamed into place, because running programs have the old file mapped.
         let write = || -> Result<()> {
             let mut file = tempfile::NamedTempFile::new_in(directory)?;
-            file.write_all(LIBRARY)?;
+            file.write_all(bytes)?;
             file.as_file().set_permissions(Permissions::from_mode(0o755))?;
-            Ok(file.persist(&path).map(drop)?)
+            Ok(file.persist(path).map(drop)?)
         };
         write().with_context(|| format!("cannot write to {name}"))?;
     }
@@ -86,5 +89,5 @@ pub fn variables(
         ("HSA_TOOLS_LIB", OsString::from_vec(tools)),
         (settings::SOCKET_DIR, socket_dir.into()),
     ];
-    places.into_iter().chain(cli.probe.variables()).collect()
+    places.into_iter().chain(cli.probe.variables()).chain(cli.sdk.variables()).collect()
 }

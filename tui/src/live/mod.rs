@@ -4,16 +4,19 @@
 //! busy from their estimated start.
 
 mod kernels;
+mod trend;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rocmtop_protocol::*;
 use rocmtop_recorder::Session;
 use rocmtop_recorder::report::Scope;
+use rocmtop_recorder::report::hardware::is_processes_own;
 use rocmtop_recorder::session::{Added, Process};
 
 use self::kernels::Kernels;
 pub use self::kernels::Rest;
+pub use self::trend::Trend;
 
 pub const WINDOW_NS: u64 = 10_000_000_000;
 const SLICE_NS: u64 = 250_000_000;
@@ -104,13 +107,15 @@ pub struct Live {
     timelines: BTreeMap<GpuIndex, Timeline>,
     /// The last is being filled, and ends at the present.
     slices: VecDeque<Slice>,
-    slices_begun: u64,
+    pub slices_begun: u64,
     kernels: Kernels,
     /// What histories count from.
     began: u64,
     /// The slices since a reset that have left `slices`.
     since_reset: Option<Slice>,
     pub history: BTreeMap<GpuIndex, History>,
+    /// Of the hardware counters.
+    pub trends: BTreeMap<(GpuIndex, Id), Trend>,
 }
 
 impl Live {
@@ -179,6 +184,11 @@ impl Live {
                     .or_default()
                     .push(Bin { busy_ns: occupancy.busy_ns, span_ns: slice.period.duration() });
             }
+            for (&key, tally) in &slice.tallies.counters {
+                if !is_processes_own(&session.names.counters.get(key.1).0) {
+                    self.trends.entry(key).or_default().add(self.slices_begun, tally);
+                }
+            }
             self.slices.push_back(Slice::starting_at(present));
             self.slices_begun += 1;
         }
@@ -197,7 +207,7 @@ impl Live {
         if !self.slices.is_empty() {
             let fresh = Slice::starting_at(self.present());
             (self.slices, self.since_reset) = ([fresh.clone()].into(), Some(fresh));
-            self.history.clear();
+            (self.history, self.trends) = Default::default();
             (self.kernels, self.began) = (Kernels::default(), self.present());
         }
     }

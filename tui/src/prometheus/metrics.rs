@@ -156,10 +156,14 @@ fn add_levels(page: &mut Page, session: &Session) {
         let own = session
             .live_processes()
             .flat_map(move |process| process.tallies.counters.range((gpu, 0)..(gpu, MAX_COUNTERS)));
-        own.map(move |(&(_, counter), tally)| {
-            let (name, unit) = session.names.counters.get(counter);
-            ([&labels[..], &[("name", name.to_string()), ("unit", unit.to_string())]].concat(), tally.last)
-        })
+        own.filter(|((_, counter), _)| sdk::split_unit(&session.names.counters.get(*counter).1).1.is_none())
+            .map(move |(&(_, counter), tally)| {
+                let (name, unit) = session.names.counters.get(counter);
+                (
+                    [&labels[..], &[("name", name.to_string()), ("unit", unit.to_string())]].concat(),
+                    tally.last,
+                )
+            })
     });
     page.add("gpu_sample", "The latest sample of a counter, summed over processes.", counters);
 }

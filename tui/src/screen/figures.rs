@@ -47,11 +47,16 @@ pub struct Figures {
     pub histories: Vec<Vec<Bin>>,
     pub counters: Vec<Counters>,
     pub counters_are_past: bool,
+    pub hardware: super::counters::Counters,
     /// Lost in the whole run, whatever the span.
     pub lost_events: u64,
 }
 
 impl Figures {
+    pub fn has_counters(&self) -> bool {
+        !self.hardware.rows.is_empty() || self.summary.api.iter().any(|row| row.is_from_sdk())
+    }
+
     /// It has at least the `kernels` longest kernels.
     pub fn of(hub: &Hub, span: Span, kernels: usize) -> Self {
         let (session, Some(live)) = (&hub.session, &hub.live) else { return Self::default() };
@@ -106,6 +111,7 @@ impl Figures {
                 .iter()
                 .fold(0, |sum, process| process.tallies.lost.saturating_add(sum)),
             counters_are_past: is_over,
+            hardware: super::counters::Counters::of(session, live, &scope),
             rest,
             gpus_of_processes: session.processes.iter().map(gpus_of).collect(),
             summary,

@@ -21,6 +21,7 @@ pub enum Action {
     SwitchSpan,
     Reset,
     Record,
+    Trace,
     Zoom { closer: bool },
     NextGap(isize),
     NextEvent { forwards: bool },
@@ -105,6 +106,10 @@ pub const BINDINGS: &[Binding] = {
                 (key('G'), Move(isize::MAX)), (Plain(KeyCode::End), Move(isize::MAX)),
             ],
             label: "↑↓", help: "move; also j, k, PgUp, PgDn, g and G", hints: ["", "row", "move"],
+        },
+                Binding {
+            keys: &[(key('t'), Trace), (key('c'), Show(View::Counters))],
+            label: "t c", help: "trace a kernel's next dispatch; hardware counters", hints: [""; 3],
         },
         Binding { keys: &[(Plain(KeyCode::Esc), Back)], label: "Esc", help: "go back, or clear the filter", hints: ["", "", "back"] },
     ]

@@ -1,8 +1,10 @@
 //! The live screen's loop.
 
+mod counters;
 mod drawn;
 mod figures;
 mod format;
+pub mod inspector;
 pub mod keys;
 mod page;
 mod rows;
@@ -12,9 +14,11 @@ mod terminal_text;
 #[cfg(test)]
 mod tests;
 mod theme;
+mod tracing;
 mod view;
 mod viewport;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -29,6 +33,7 @@ use self::figures::{Context, Figures};
 use self::page::Page;
 use self::state::{Effect, Mode, Span, State, View};
 use self::terminal::Screen;
+use self::tracing::Tracing;
 use crate::cli::{Cli, ScreenOptions};
 use crate::clock::now_ns;
 use crate::hub::Hub;
@@ -65,11 +70,12 @@ pub struct Start {
     pub timeline: Option<Timeline>,
     /// Begin with the machine's processes, and let the user pick one.
     pub picks: bool,
+    pub decoder: Option<PathBuf>,
 }
 
 impl Start {
     pub fn of(cli: &Cli) -> Self {
-        Self { options: cli.screen, timeline: None, picks: false }
+        Self { options: cli.screen, timeline: None, picks: false, decoder: cli.sdk.decoder.clone() }
     }
 }
 
@@ -115,9 +121,14 @@ struct App<'a> {
     /// How many finished recordings the user has been told of.
     recordings_told: usize,
     kill_at: Option<Instant>,
+    tracing: Tracing,
 }
 
-pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }: Start) -> Result<Ending> {
+pub async fn run(
+    hub: &mut Hub,
+    title: Title,
+    Start { options, timeline, picks, decoder }: Start,
+) -> Result<Ending> {
     let [mut hangup, mut interrupt, mut terminate] =
         [signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
     let mut screen =
@@ -138,6 +149,7 @@ pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }
         was_over: false,
         recordings_told: 0,
         kill_at: None,
+        tracing: Tracing::Off,
     };
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -162,10 +174,17 @@ pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }
                 if app.keep_time() {
                     return Ok(Ending::Quit);
                 }
+                if let Some(news) = app.tracing.advance(app.hub, decoder.as_deref()) {
+                    app.state.tell(news);
+                    shown = None;
+                }
                 if app.refresh() || shown.is_none_or(|at| at.elapsed() > 10 * FRAME) {
                     shown = Some(Instant::now());
                     screen.terminal.draw(|frame| {
-                        view::draw(frame, &app.state, &app.figures, &app.context, &mut app.drawn);
+                        match &mut app.tracing {
+                            Tracing::Shown(inspector) => inspector.draw(frame),
+                            _ => view::draw(frame, &app.state, &app.figures, &app.context, &mut app.drawn),
+                        }
                         theme::apply(frame.buffer_mut(), theme, is_ascii);
                     })?;
                     app.state.height = screen.terminal.get_frame().area().height.into();
@@ -178,6 +197,12 @@ pub async fn run(hub: &mut Hub, title: Title, Start { options, timeline, picks }
 
 impl App<'_> {
     fn handle(&mut self, event: Event) -> Option<Ending> {
+        if let Tracing::Shown(inspector) = &mut self.tracing {
+            if !inspector.handle(event) {
+                self.tracing = Tracing::Off;
+            }
+            return None;
+        }
         // A key may reach for any kernel.
         if self.figures.rest.kernels > 0 && !self.state.paused && self.state.view != View::Timeline {
             self.figures = Figures::of(self.hub, self.state.span, usize::MAX);
@@ -229,6 +254,7 @@ impl App<'_> {
                 .iter()
                 .flat_map(|program| &program.spool)
                 .for_each(|spool| spool.type_line(&line)),
+            Effect::Trace(kernel) => self.state.tell(self.tracing.ask(self.hub, &kernel)),
             Effect::FetchTimeline => self.context.timeline_is_stale = true,
         }
         self.figures_pace = Pace::at_once();

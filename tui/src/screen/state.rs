@@ -30,17 +30,20 @@ pub enum View {
     Gpus,
     Notes,
     Output,
+    Counters,
 }
 
 impl View {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 12] = {
         use View::*;
-        [Kernels, Steps, Idle, Now, Timeline, Split, Api, Ranges, Gpus, Notes, Output]
+        [Kernels, Steps, Idle, Now, Timeline, Split, Api, Ranges, Gpus, Notes, Output, Counters]
     };
 
     pub fn title(self) -> &'static str {
-        ["Kernels", "Steps", "Idle", "Now", "Timeline", "Split", "API", "Ranges", "GPUs", "Notes", "Output"]
-            [self as usize]
+        [
+            "Kernels", "Steps", "Idle", "Now", "Timeline", "Split", "API", "Ranges", "GPUs", "Notes",
+            "Output", "Counters",
+        ][self as usize]
     }
 
     pub fn digit(self) -> Option<char> {
@@ -56,6 +59,7 @@ impl View {
             Self::Steps => figures.summary.steps.is_some(),
             Self::Output => context.output.is_some(),
             Self::Gpus => context.is_live,
+            Self::Counters => figures.has_counters(),
             _ => true,
         };
         Self::ALL.into_iter().filter(is_offered).collect()
@@ -100,6 +104,7 @@ pub enum Effect {
     Type(String),
     FetchTimeline,
     Pick(u32),
+    Trace(Arc<str>),
 }
 
 #[derive(Default)]
@@ -187,6 +192,9 @@ impl State {
                 self.mode = Mode::Details;
                 self.scroll_by(lines, drawn.last_line);
             }
+            (Mode::Details, KeyCode::Char('t')) => {
+                return self.act(Action::Trace, Shown { figures, context, drawn });
+            }
             (Mode::AskingToQuit, KeyCode::Char('s')) => return Some(Effect::StopProgram),
             (Mode::AskingToQuit, KeyCode::Char('l')) => return Some(Effect::Quit),
             (Mode::AskingToQuit, KeyCode::Char('q')) if !context.program_is_running => {
@@ -273,7 +281,15 @@ impl State {
             Action::Back => self.filter.clear(),
             Action::NextView => return self.show(next_of(&views, self.view, 1)),
             Action::PreviousView => return self.show(next_of(&views, self.view, -1)),
-            Action::Show(view) => return self.show(views.contains(&view).then_some(view)?),
+            // That one says how to get what it lacks.
+            Action::Show(view) => {
+                return self.show((views.contains(&view) || view == View::Counters).then_some(view)?);
+            }
+            Action::Trace if self.view == View::Kernels => {
+                self.move_by(0, shown);
+                return self.selected.clone().map(Effect::Trace);
+            }
+            Action::Trace => self.tell("t traces the chosen kernel, in view 1"),
             Action::Move(lines) => self.move_by(lines, shown),
             Action::Details if self.view == View::Output => {
                 self.mode =

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::ffi::hsa::{Agent, Queue, SUCCESS, Status, Writer};
 use crate::ffi::hsa_table::Tables;
-use crate::ffi::{lifecycle, shielded, shielded_slow};
+use crate::ffi::{lifecycle, sdk, shielded, shielded_slow};
 use crate::gpu::Backend;
 use crate::gpu::packet::Packet;
 use crate::gpu::queue::QueueState;
@@ -120,7 +120,7 @@ fn create_queue(
 ) -> Result<Queue, Status> {
     // SAFETY: only for queues made just now, which the program has not seen.
     let discard = |queue: Queue| unsafe { (backend.hsa.functions.destroy_queue)(queue) };
-    if !backend.is_timing() || backend.devices.place_of(agent).is_none() {
+    if !backend.is_timing() || backend.devices.place_of(agent).is_none() || sdk::is_on_its_own_behalf() {
         return as_asked();
     }
     // The cooperative queue is shared and counted by reference, but an intercept queue would own and delete it.

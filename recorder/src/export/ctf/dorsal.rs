@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use rocmtop_protocol::*;
 
 use super::Value::{self, *};
-use super::{Class, Directory};
+use super::{Class, Directory, stream_domain};
 use crate::export::Manifest;
 use crate::export::records::{Encoder, Record};
 
-const CLASSES: [(&str, &str); 13] = [
+const CLASSES: [(&str, &str); 16] = [
     ("hip_activity_begin", "u32 device_id; u64 queue_id; string name; u64 correlation_id; u32 pid;"),
     ("hip_activity_end", "u64 correlation_id;"),
     ("hip_api_begin", "u32 cid; u32 pid; u32 tid; string args;"),
@@ -26,6 +26,9 @@ const CLASSES: [(&str, &str); 13] = [
          u32 vgpr; u32 sgpr; u32 fbar; u64 sig; u64 obj; string kernel_name; u64 dispatch_time; u64 complete_time;",
     ),
     ("kernel_event_end", "u32 dispatch; u32 gpu_id;"),
+    ("kfd_begin", "u32 cid; u32 pid; u32 tid; string args; string retval;"),
+    ("kfd_end", "u32 tid;"),
+    ("kfd_function_name", "u64 correlation_id; string name;"),
     (
         "metrics_table",
         "u32 __metrics_names_len; string metrics_names[__metrics_names_len]; string units[__metrics_names_len];",
@@ -132,11 +135,17 @@ impl Dorsal {
 
     fn call(&mut self, record: &Record<'_>, call: &ApiCall) -> io::Result<()> {
         let function = &record.process.functions[call.function];
-        let (is_hsa, next) = (&*function.domain == "hsa", self.functions.len() as u64);
+        // The plugin has no class for RCCL or scratch, so they take the nearest, in streams of their own.
+        let (api, class) = match &*function.domain {
+            "hsa" => ("hsa", "hsa"),
+            domain if sdk::is_driver_domain(domain) => ("kfd", "kfd"),
+            _ => ("hip", "hip_api"),
+        };
+        let (file, next) = (format!("{}_api", stream_domain(&function.domain)), self.functions.len() as u64);
         let id = *self.functions.entry(function.name.clone()).or_insert(next);
         if id == next {
             // Readers want a name before its first use, and a stream cannot go back for that.
-            let class = self.classes[if is_hsa { "hsa_function_name" } else { "hip_function_name" }];
+            let class = self.classes[&*format!("{api}_function_name")];
             let first = record.process.about.hello.since.min(record.time.start).saturating_sub(1);
             let at = self
                 .directory
@@ -154,11 +163,7 @@ impl Dorsal {
         let (result, thread) =
             (result.map(|result| result.to_string()).unwrap_or_default(), U32(call.thread.into()));
         let begin = [U32(id), U32(record.process.pid.into()), thread, Text(arguments), Text(&result)];
-        if is_hsa {
-            self.interval(record, "hsa_api", "hsa", &begin, &[thread])
-        } else {
-            self.interval(record, "hip_api", "hip_api", &begin[..4], &[thread])
-        }
+        self.interval(record, &file, class, &begin[..if api == "hip" { 4 } else { 5 }], &[thread])
     }
 
     fn end_row(&mut self, pid: u32) -> io::Result<()> {

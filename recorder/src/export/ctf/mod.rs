@@ -31,6 +31,11 @@ pub const MARK: u64 = 0;
 pub const PUSH: u64 = 1;
 pub const POP: u64 = 2;
 
+/// What a stream of this domain's calls is named after.
+fn stream_domain(domain: &str) -> &str {
+    if matches!(domain, "hsa" | "kfd" | "rccl" | "scratch") { domain } else { "hip" }
+}
+
 /// Hidden, since readers take every other file for a stream.
 pub fn manifest_path(directory: &Path) -> PathBuf {
     directory.join(format!(".{MANIFEST}.json"))

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rocmtop_protocol::*;
 
 use super::Value::{self, *};
-use super::{Class, Directory};
+use super::{Class, Directory, stream_domain};
 use crate::export::Manifest;
 use crate::export::records::{Encoder, Record, Work};
 use crate::native::Header;
@@ -38,7 +38,13 @@ pub struct TraceCompass {
 }
 
 fn prefix(class: Class, record: &Record<'_>) -> String {
-    format!("{}_{}_", STREAMS[class.stream as usize].0, record.process.pid)
+    let pid = record.process.pid;
+    match record.event {
+        Event::Api(call) => {
+            format!("{}_api_{pid}_", stream_domain(&record.process.functions[call.function].domain))
+        }
+        _ => format!("{}_{pid}_", STREAMS[class.stream as usize].0),
+    }
 }
 
 impl TraceCompass {

@@ -124,6 +124,7 @@ impl Layout {
         }
         self.resources.into_iter().try_for_each(|resource| resource.write(options, out))?;
         summary.steps.iter().try_for_each(|steps| steps.write(out))?;
+        super::hardware::write(summary, out)?;
         if !summary.complete {
             writeln!(out, "\nINCOMPLETE: {} events lost", summary.lost_events)?;
             summary.warnings.iter().try_for_each(|warning| writeln!(out, "  {}", printable(warning)))?;

@@ -25,7 +25,9 @@ mod remote;
 mod rpt;
 mod rtg;
 mod screen;
+mod sdk;
 mod silence;
+mod thread_trace;
 mod virtual_gpu;
 
 use rustix::process::{Pid, Signal, kill_process};

@@ -21,6 +21,19 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, state: &State, figures: &Figure
         context.recording.is_some().then(|| ("● REC".into(), ALARM)),
         state.paused.then(|| ("PAUSED".into(), WARNING.bold())),
         (!state.filter.is_empty()).then(|| (format!("/{}", format::fit(&state.filter, 16)), WARNING)),
+        figures.summary.processes.iter().find_map(|process| process.backend.as_deref()).map(|name| {
+            (
+                if name == "hooks" {
+                    name
+                } else if name.starts_with("hooks") {
+                    "hooks+SDK"
+                } else {
+                    "SDK"
+                }
+                .into(),
+                FAINT,
+            )
+        }),
         Some((context.status.clone(), plain.bold())),
         context.silence.is_none().then(|| {
             (format!("{} {}", figures.label, format::duration(figures.summary.duration_ns as f64)), plain)
@@ -52,7 +65,9 @@ fn add_button(
 
 /// On a narrow screen, only the view that is shown has its name.
 pub fn tabs(frame: &mut Frame<'_>, area: Rect, shown: View, views: &[View], drawn: &mut Drawn) {
-    let digit = |view: View| view.digit().map(String::from).unwrap_or_default();
+    let digit = |view: View| {
+        view.digit().or((view == View::Counters).then_some('c')).map(String::from).unwrap_or_default()
+    };
     let needed: usize = views.iter().map(|&view| digit(view).len() + view.title().len() + 1).sum();
     let (mut line, gap) =
         (Line::default(), if needed + 2 * views.len() <= area.width.into() { "   " } else { " " });

@@ -2,51 +2,19 @@
 
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::text::Span;
 use rocmtop_protocol::{Sum, Timing};
 use rocmtop_recorder::abbreviate;
 use rocmtop_recorder::chips::Residency;
 use rocmtop_recorder::report::{Launch, ShapeRow};
 
-use super::sheet::Sheet;
-use super::{FAINT, spread};
+use super::sheet::{GUTTER, Sheet};
+use super::spread;
 use crate::screen::format::{self, or_unknown, time};
 use crate::screen::page::Page;
 
-const GUTTER: usize = 11;
-
 fn fact(sheet: &mut Sheet, label: &str, text: String) {
     sheet.line(vec![format!("{label:<GUTTER$}").bold(), Span::raw(text)]);
-}
-
-/// Columns that stand on the last of `height` lines. Anything at all shows.
-fn chart(
-    sheet: &mut Sheet,
-    label: &str,
-    values: &[Option<f64>],
-    height: usize,
-    show: impl Fn(f64) -> String,
-) {
-    let most = values.iter().flatten().copied().fold(0.0, f64::max);
-    for line in (0..height).rev() {
-        let glyph = |value: &Option<f64>| {
-            let eighths = value.map_or(0, |value| (value / most * 8.0 * height as f64).ceil() as usize);
-            [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(8 * line).min(8)]
-        };
-        let gutter = match line {
-            0 => format!("{label:<GUTTER$}").bold(),
-            _ if line + 1 == height => format!("{:>1$} ", show(most), GUTTER - 1).dim(),
-            _ => Span::raw(" ".repeat(GUTTER)),
-        };
-        sheet.line(vec![gutter, values.iter().map(glyph).collect::<String>().green()]);
-    }
-}
-
-fn axis(sheet: &mut Sheet, [left, middle, right]: [String; 3], width: usize) {
-    let half = (width / 2) as u16;
-    let text =
-        spread(&left, &middle, half + 3) + &spread("", &right, (width as u16).saturating_sub(half + 3));
-    sheet.line(Line::styled(format!("{:GUTTER$}{text}", ""), FAINT));
 }
 
 /// On a logarithmic scale.
@@ -63,8 +31,8 @@ fn add_histogram(sheet: &mut Sheet, timing: &Timing, width: usize, height: usize
         counts[(place as usize).min(bars - 1)] += count as f64;
     }
     let columns: Vec<_> = (0..width).map(|x| Some(counts[x * bars / width])).collect();
-    chart(sheet, "calls", &columns, height, format::count);
-    axis(sheet, [low, (low + high) / 2.0, high].map(|log| format::duration(log.exp())), width);
+    sheet.chart("calls", &columns, height, format::count);
+    sheet.axis([low, (low + high) / 2.0, high].map(|log| format::duration(log.exp())), width);
 }
 
 fn add_history(sheet: &mut Sheet, (bins, bin_ns): &(Vec<Sum>, u64), width: usize, height: usize) {
@@ -77,9 +45,9 @@ fn add_history(sheet: &mut Sheet, (bins, bin_ns): &(Vec<Sum>, u64), width: usize
         ((calls > 0.0).then(|| ns / calls), Some(calls * 1e9 / (own.len() as f64 * *bin_ns as f64)))
     };
     let (means, rates): (Vec<_>, Vec<_>) = (0..width).map(column).unzip();
-    chart(sheet, "mean", &means, height, format::duration);
-    chart(sheet, "calls/s", &rates, height, format::count);
-    axis(sheet, [0, 1, 2].map(|half| time(half * bins.len() as u64 * bin_ns / 2)), width);
+    sheet.chart("mean", &means, height, format::duration);
+    sheet.chart("calls/s", &rates, height, format::count);
+    sheet.axis([0, 1, 2].map(|half| time(half * bins.len() as u64 * bin_ns / 2)), width);
 }
 
 fn sides(launch: Launch) -> [String; 2] {

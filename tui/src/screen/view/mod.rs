@@ -1,6 +1,7 @@
 //! Lays the panels out. Only the terminal's own colours are used, and nothing is told by colour alone.
 
 mod bars;
+mod counters;
 mod dialogs;
 mod gpus;
 mod idle;
@@ -8,7 +9,7 @@ mod kernel;
 mod machine;
 mod now;
 mod panels;
-mod sheet;
+pub mod sheet;
 mod split;
 mod steps;
 mod table;
@@ -25,10 +26,10 @@ use super::figures::{Context, Figures};
 use super::rows;
 use super::state::{Mode, State, View};
 
-const HEADING: Style = Style::new().bold().underlined();
-const FAINT: Style = Style::new().dim();
+pub const HEADING: Style = Style::new().bold().underlined();
+pub const FAINT: Style = Style::new().dim();
 const ALARM: Style = Style::new().bold().red();
-const WARNING: Style = Style::new().yellow();
+pub const WARNING: Style = Style::new().yellow();
 
 /// The gap histogram's heading and buckets.
 const SIDE_PANELS_HEIGHT: u16 = 9;
@@ -69,6 +70,7 @@ pub fn draw(frame: &mut Frame<'_>, state: &State, figures: &Figures, context: &C
         (View::Notes, _) => panels::notes(frame, body, &figures.summary, scroll),
         (View::Now, _) => now::draw(frame, body, &figures.summary, scroll, drawn),
         (View::Timeline, _) => timeline::draw(frame, body, context, state.viewport, drawn),
+        (View::Counters, _) => counters::sheet(body, figures, &state.filter).draw(frame, body, scroll, drawn),
         (View::Split, _) => {
             split::sheet(body, &context.analysis, &state.filter).draw(frame, body, scroll, drawn)
         }
@@ -158,12 +160,12 @@ fn around_kernels(
 }
 
 /// Draws lines from the top of `area`, as many as fit.
-fn draw_lines<'a>(frame: &mut Frame<'_>, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
+pub fn draw_lines<'a>(frame: &mut Frame<'_>, area: Rect, lines: impl IntoIterator<Item = Line<'a>>) {
     area.rows().zip(lines).for_each(|(row, line)| frame.render_widget(line, row));
 }
 
 /// Draws a list of which one line is chosen, and returns that line's place.
-fn choice_lines(
+pub fn choice_lines(
     frame: &mut Frame<'_>,
     area: Rect,
     count: usize,
@@ -182,7 +184,7 @@ fn choice_lines(
 }
 
 /// `left`, then `right` against the right edge.
-fn spread(left: &str, right: &str, width: u16) -> String {
+pub fn spread(left: &str, right: &str, width: u16) -> String {
     use unicode_width::UnicodeWidthStr;
     let room = usize::from(width).saturating_sub(right.width());
     let left = super::format::fit(left, room);

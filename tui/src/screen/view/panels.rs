@@ -87,7 +87,8 @@ pub fn notes(frame: &mut Frame<'_>, area: Rect, summary: &Summary, scroll: usize
         summary.warnings.iter().map(|warning| Line::styled(format!("! {}", printable(warning)), WARNING));
     let processes = summary.processes.iter().map(|process| {
         let rank = process.rank.map_or(String::new(), |rank| format!(", rank {rank}"));
-        let runtime = process.runtime.as_deref().unwrap_or(format::UNKNOWN);
+        let by = process.backend.as_ref().map_or(String::new(), |name| format!(" by {name}"));
+        let runtime = format!("{}{by}", process.runtime.as_deref().unwrap_or(format::UNKNOWN));
         Line::raw(
             printable(&format!(
                 "pid {} on {}{rank}, {runtime}: {}",

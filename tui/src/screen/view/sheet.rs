@@ -19,6 +19,9 @@ pub fn bar(part: f64, whole: f64, width: usize) -> Span<'static> {
     format!("{bar:<width$}").cyan()
 }
 
+/// The columns left of a chart.
+pub const GUTTER: usize = 11;
+
 pub struct Sheet {
     pub width: u16,
     lines: Vec<Line<'static>>,
@@ -64,6 +67,36 @@ impl Sheet {
             }
         }
         end_line(&mut line);
+    }
+
+    /// Columns that stand on the last of `height` lines. Anything at all shows.
+    pub fn chart(
+        &mut self,
+        label: &str,
+        values: &[Option<f64>],
+        height: usize,
+        show: impl Fn(f64) -> String,
+    ) {
+        let most = values.iter().flatten().copied().fold(0.0, f64::max);
+        for line in (0..height).rev() {
+            let glyph = |value: &Option<f64>| {
+                let eighths = value.map_or(0, |value| (value / most * 8.0 * height as f64).ceil() as usize);
+                [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(8 * line).min(8)]
+            };
+            let gutter = match line {
+                0 => format!("{label:<GUTTER$}").bold(),
+                _ if line + 1 == height => format!("{:>1$} ", show(most), GUTTER - 1).dim(),
+                _ => Span::raw(" ".repeat(GUTTER)),
+            };
+            self.line(vec![gutter, values.iter().map(glyph).collect::<String>().green()]);
+        }
+    }
+
+    pub fn axis(&mut self, [left, middle, right]: [String; 3], width: usize) {
+        let half = (width / 2) as u16;
+        let text =
+            spread(&left, &middle, half + 3) + &spread("", &right, (width as u16).saturating_sub(half + 3));
+        self.line(Line::styled(format!("{:GUTTER$}{text}", ""), FAINT));
     }
 
     pub const SHARE_COLUMNS: &str = "  Share   Time";

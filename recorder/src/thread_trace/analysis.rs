@@ -1,0 +1,327 @@
+//! `thread-trace --summary json` is this structure. Fields may be added, never changed.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::records::{Address, CATEGORIES, Described, Records, Wave};
+
+/// Over all waves. Later ones keep their totals.
+const MAX_STATES: usize = 1 << 22;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Analysis {
+    pub schema: u32,
+    pub kernels: Vec<String>,
+    /// Such as 9 for gfx9.
+    pub generation: Option<u64>,
+    pub complete: bool,
+    pub warnings: Vec<String>,
+    /// Executions that could not be matched to an instruction. They count in their categories.
+    pub unresolved_hits: u64,
+    pub instructions: Vec<Instruction>,
+    pub categories: Vec<Category>,
+    pub waves: Vec<WaveRow>,
+    pub occupancy: Vec<Occupancy>,
+    pub counter_events: Vec<CounterEvent>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub hits: u64,
+    /// Includes the stall.
+    pub latency: u64,
+    pub stall: u64,
+    /// Between the end of the wave's previous instruction and the first try at this one.
+    pub idle: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instruction {
+    pub code_object: u64,
+    pub address: u64,
+    pub text: String,
+    pub category: String,
+    #[serde(flatten)]
+    pub cost: Cost,
+    pub kernel: Option<String>,
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Category {
+    pub name: String,
+    #[serde(flatten)]
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Idle,
+    Executing,
+    Waiting,
+    Stalled,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Idle, Self::Executing, Self::Waiting, Self::Stalled];
+
+    pub fn name(self) -> &'static str {
+        ["idle", "executing", "waiting", "stalled"][self as usize]
+    }
+}
+
+/// Each shader engine of each dispatch has a clock of its own, which counts from its first event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stream {
+    pub dispatch: u64,
+    pub engine: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaveRow {
+    #[serde(flatten)]
+    pub stream: Stream,
+    pub cu: u8,
+    pub simd: u8,
+    pub slot: u8,
+    pub begin: u64,
+    pub end: u64,
+    pub instructions: u64,
+    pub idle: u64,
+    pub executing: u64,
+    pub waiting: u64,
+    pub stalled: u64,
+    /// From `begin` on, each with its cycles. `None` where the decoder names no state.
+    pub states: Vec<(Option<State>, u64)>,
+}
+
+impl WaveRow {
+    /// In the order of [`State::ALL`].
+    pub fn cycles(&self) -> [u64; 4] {
+        [self.idle, self.executing, self.waiting, self.stalled]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Occupancy {
+    #[serde(flatten)]
+    pub stream: Stream,
+    pub time: u64,
+    pub cu: u8,
+    pub simd: u8,
+    pub slot: u8,
+    /// If not, a wave ended.
+    pub start: bool,
+    /// On the shader engine, from then on.
+    pub waves: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CounterEvent {
+    #[serde(flatten)]
+    pub stream: Stream,
+    pub time: u64,
+    pub cu: u8,
+    pub name: String,
+    pub value: u16,
+}
+
+impl Cost {
+    fn add(&mut self, other: Self) {
+        let Self { hits, latency, stall, idle } = *self;
+        *self = Self {
+            hits: hits + other.hits,
+            latency: latency + other.latency,
+            stall: stall + other.stall,
+            idle: idle.saturating_add(other.idle),
+        };
+    }
+}
+
+#[derive(Default)]
+pub struct Builder {
+    analysis: Analysis,
+    places: HashMap<(u64, u64, String), usize>,
+    categories: BTreeMap<&'static str, Cost>,
+    /// Of the present group.
+    known: HashMap<Address, Option<usize>>,
+    counters: Vec<String>,
+    states: usize,
+}
+
+impl Builder {
+    /// The streams that follow share their code objects and counters.
+    pub fn begin_group(&mut self, kernel: Option<&str>, counters: &[String]) {
+        self.known.clear();
+        self.counters = counters.into();
+        kernel.into_iter().for_each(|kernel| self.name_kernel(kernel));
+    }
+
+    fn name_kernel(&mut self, name: &str) {
+        if !self.analysis.kernels.iter().any(|known| known == name) {
+            self.analysis.kernels.push(name.into());
+        }
+    }
+
+    pub fn warn(&mut self, text: String) {
+        if !self.analysis.warnings.contains(&text) {
+            self.analysis.warnings.push(text);
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        engine: u32,
+        dispatch: u64,
+        records: &Records,
+        describe: &mut dyn FnMut(Address) -> Option<Described>,
+    ) {
+        let stream = Stream { dispatch, engine };
+        let times =
+            records.waves.iter().map(|wave| wave.begin).chain(records.arrivals.iter().map(|each| each.time));
+        let first = times.chain(records.counts.iter().map(|each| each.time)).min().unwrap_or(0);
+        let since = |time: i64| time.max(first).abs_diff(first);
+        self.analysis.generation = self.analysis.generation.or(records.generation);
+        for &flaw in &records.flaws {
+            self.warn(match flaw {
+                1 => "data was lost: the GPU's buffer was full or too slow, or the file is damaged. Raise --buffer-size, or trace fewer SIMDs and counters".into(),
+                2 => "some of the trace could not be stitched to its code; the code objects may be missing or another build's".into(),
+                3 => "some waves are cut short: they began before the trace, or ended after it".into(),
+                _ => format!("the decoder reports a problem that is newer than this rocmtop, number {flaw}"),
+            });
+        }
+        // An engine that was asked for occupancy alone has waves too, whose states mean nothing.
+        for wave in records.waves.iter().filter(|wave| !wave.instructions.is_empty()) {
+            self.add_instructions(wave, describe);
+            self.add_wave(stream, wave, [wave.begin, wave.end].map(since));
+        }
+        let (mut arrivals, mut waves) = (records.arrivals.clone(), 0_u32);
+        arrivals.sort_by_key(|each| each.time);
+        self.analysis.occupancy.extend(arrivals.into_iter().map(|each| {
+            waves = waves.saturating_add_signed(if each.is_start { 1 } else { -1 });
+            let [cu, simd, slot] = each.place;
+            Occupancy { stream, time: since(each.time), cu, simd, slot, start: each.is_start, waves }
+        }));
+        for counts in &records.counts {
+            for (number, value) in (4 * usize::from(counts.bank)..).zip(counts.values) {
+                let name = if self.counters.is_empty() {
+                    Some(format!("counter {number}"))
+                } else {
+                    self.counters.get(number).cloned()
+                };
+                let event = |name: String| CounterEvent {
+                    stream,
+                    time: since(counts.time),
+                    cu: counts.unit,
+                    name,
+                    value,
+                };
+                self.analysis.counter_events.extend(name.map(event));
+            }
+        }
+    }
+
+    fn add_instructions(&mut self, wave: &Wave, describe: &mut dyn FnMut(Address) -> Option<Described>) {
+        let mut busy_until = wave.begin;
+        for each in &wave.instructions {
+            let idle = each.time.max(busy_until).abs_diff(busy_until);
+            busy_until = busy_until.max(each.time.saturating_add(each.cycles.into()));
+            let cost = Cost { hits: 1, latency: each.cycles.into(), stall: each.stall.into(), idle };
+            let category = CATEGORIES.get(usize::from(each.category)).unwrap_or(&CATEGORIES[0]);
+            self.categories.entry(category).or_default().add(cost);
+            if !self.known.contains_key(&each.at) {
+                let place = describe(each.at).map(|described| self.place_of(described, category));
+                self.known.insert(each.at, place);
+            }
+            match self.known[&each.at] {
+                Some(place) => self.analysis.instructions[place].cost.add(cost),
+                None => self.analysis.unresolved_hits += 1,
+            }
+        }
+    }
+
+    fn place_of(
+        &mut self,
+        Described { code_object, address, text, kernel, source }: Described,
+        category: &str,
+    ) -> usize {
+        kernel.iter().for_each(|kernel| self.name_kernel(kernel));
+        let instructions = &mut self.analysis.instructions;
+        *self.places.entry((code_object, address, text.clone())).or_insert_with(|| {
+            // One branch is taken at times, and at times not.
+            let category = if category.starts_with("branch") { "branch" } else { category }.into();
+            instructions.push(Instruction {
+                code_object,
+                address,
+                text,
+                category,
+                cost: Cost::default(),
+                kernel,
+                source,
+            });
+            instructions.len() - 1
+        })
+    }
+
+    fn add_wave(&mut self, stream: Stream, wave: &Wave, [begin, end]: [u64; 2]) {
+        let (mut states, mut cycles) = (Vec::<(Option<State>, u64)>::new(), [0; 4]);
+        for (number, length) in
+            wave.states.iter().filter_map(|&(number, length)| Some((number, u64::try_from(length).ok()?)))
+        {
+            let state = State::ALL.get((number as usize).wrapping_sub(1)).copied();
+            state.inspect(|&state| cycles[state as usize] += length);
+            match states.last_mut() {
+                Some((last, so_far)) if *last == state => *so_far += length,
+                _ => states.extend((length > 0).then_some((state, length))),
+            }
+        }
+        self.states += states.len();
+        if self.states > MAX_STATES {
+            states = Vec::new();
+            self.warn(format!(
+                "the waves have over {MAX_STATES} states, so the later ones have totals and no timeline"
+            ));
+        }
+        let ([cu, simd, slot], [idle, executing, waiting, stalled]) = (wave.place, cycles);
+        let instructions = wave.instructions.len() as u64;
+        self.analysis.waves.push(WaveRow {
+            stream,
+            cu,
+            simd,
+            slot,
+            begin,
+            end,
+            instructions,
+            idle,
+            executing,
+            waiting,
+            stalled,
+            states,
+        });
+    }
+
+    pub fn finish(mut self) -> Analysis {
+        if let hits @ 1.. = self.analysis.unresolved_hits {
+            self.warn(format!(
+                "{hits} executions match no instruction; name their code with --code-object PATH@ADDRESS"
+            ));
+        }
+        if self.analysis.waves.is_empty() && !self.analysis.occupancy.is_empty() {
+            let unit = self.analysis.occupancy[0].cu & 0x7f;
+            self.warn(format!(
+                "no wave ran on the traced compute unit and SIMDs; try a larger grid, or --target-cu {unit}"
+            ));
+        }
+        let Analysis { instructions, categories, waves, .. } = &mut self.analysis;
+        instructions.sort_by_key(|each| (Reverse(each.cost.latency), each.code_object, each.address));
+        categories
+            .extend(self.categories.into_iter().map(|(name, cost)| Category { name: name.into(), cost }));
+        categories.sort_by_key(|each| Reverse(each.cost.latency));
+        waves.sort_by_key(|wave| (wave.stream, wave.begin, wave.simd, wave.slot));
+        Analysis { schema: 1, complete: self.analysis.warnings.is_empty(), ..self.analysis }
+    }
+}

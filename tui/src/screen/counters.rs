@@ -1,0 +1,58 @@
+//! The hardware counters of one span, with their histories.
+
+use std::sync::Arc;
+
+use rocmtop_protocol::{CounterTally, GpuIndex, kernel_name, sdk};
+use rocmtop_recorder::Session;
+use rocmtop_recorder::report::Scope;
+use rocmtop_recorder::report::hardware::is_processes_own;
+
+use crate::live::{Live, Trend};
+
+const MAX_ROWS: usize = 512;
+
+pub struct Counter {
+    pub gpu: GpuIndex,
+    pub kernel: Option<String>,
+    pub name: Arc<str>,
+    pub unit: String,
+    pub tally: CounterTally,
+    pub trend: Trend,
+}
+
+#[derive(Default)]
+pub struct Counters {
+    /// By GPU, then by kernel.
+    pub rows: Vec<Counter>,
+    pub left_out: usize,
+    /// How many slices the histories have.
+    pub slices: u64,
+}
+
+impl Counters {
+    pub fn of(session: &Session, live: &Live, scope: &Scope) -> Self {
+        let names = &session.names;
+        let all = scope
+            .tallies
+            .counters
+            .iter()
+            .filter(|((_, counter), _)| !is_processes_own(&names.counters.get(*counter).0));
+        let row = |(key @ &(gpu, counter), &tally): (&(GpuIndex, u32), &CounterTally)| {
+            let (name, unit) = names.counters.get(counter);
+            let ((unit, kernel), trend) =
+                (sdk::split_unit(unit), live.trends.get(key).cloned().unwrap_or_default());
+            let gpu = names.gpus[gpu as usize].1.index;
+            Counter {
+                gpu,
+                kernel: kernel.map(kernel_name),
+                name: name.clone(),
+                unit: unit.into(),
+                tally,
+                trend,
+            }
+        };
+        let mut rows: Vec<_> = all.clone().take(MAX_ROWS).map(row).collect();
+        rows.sort_by(|a, b| (a.gpu, &a.kernel, &a.name).cmp(&(b.gpu, &b.kernel, &b.name)));
+        Self { left_out: all.count() - rows.len(), rows, slices: live.slices_begun }
+    }
+}
