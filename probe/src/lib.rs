@@ -9,6 +9,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rocmtop's probe runs on x86-64 Linux only");
 
+mod capture;
 mod choice;
 mod clock;
 #[allow(unsafe_code)]

@@ -7,6 +7,7 @@
 
 mod aggregator;
 mod breakdown;
+pub mod capture;
 pub mod endpoint;
 mod event;
 #[allow(unsafe_code)]

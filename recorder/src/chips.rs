@@ -1,7 +1,27 @@
-//! How many waves of a kernel fit on a chip at once.
+//! Which chip a code object is for, and how many waves of a kernel fit on one at once.
 
 use rocmtop_protocol::{Registers, Shape};
 use serde::Serialize;
+
+/// By the low byte of the ELF header's flags.
+#[rustfmt::skip]
+const CHIPS: [(u8, &str); 26] = [
+    (0x2c, "gfx900"), (0x2f, "gfx906"), (0x30, "gfx908"), (0x3f, "gfx90a"), (0x40, "gfx940"),
+    (0x4b, "gfx941"), (0x4c, "gfx942"), (0x4f, "gfx950"), (0x33, "gfx1010"), (0x36, "gfx1030"),
+    (0x37, "gfx1031"), (0x38, "gfx1032"), (0x41, "gfx1100"), (0x46, "gfx1101"), (0x47, "gfx1102"),
+    (0x44, "gfx1103"), (0x43, "gfx1150"), (0x4a, "gfx1151"), (0x48, "gfx1200"), (0x4e, "gfx1201"),
+    (0x49, "gfx1250"), (0x51, "gfx9-generic"), (0x53, "gfx10-3-generic"), (0x54, "gfx11-generic"), (0x59, "gfx12-generic"),
+    (0x5f, "gfx9-4-generic"),
+];
+
+/// `None` if it is no code object for an AMD GPU that we know. `file` may be only its start.
+pub fn chip_of_code(file: &[u8]) -> Option<&'static str> {
+    const AMD_GPU: [u8; 2] = [224, 0];
+    let header = file
+        .first_chunk::<64>()
+        .filter(|header| header.starts_with(b"\x7fELF") && header[18..20] == AMD_GPU)?;
+    CHIPS.into_iter().find_map(|(number, chip)| (number == header[48]).then_some(chip))
+}
 
 /// What runs a workgroup: a compute unit, or from gfx10 on a pair of them. Either has four SIMDs.
 struct Unit {

@@ -6,6 +6,7 @@
 
 pub mod abbreviate;
 pub mod bounds;
+pub mod capture;
 pub mod chips;
 pub mod diff;
 pub mod export;

@@ -14,6 +14,7 @@ mod output;
 mod procfs;
 mod prometheus;
 mod recording;
+mod replay;
 mod rtg;
 mod screen;
 mod source;
@@ -35,6 +36,8 @@ fn main() -> ExitCode {
         Some(Command::Diff(arguments)) => commands::diff::run(&cli, arguments),
         Some(Command::Env { dir, plain }) => commands::env::run(&cli, dir.as_deref(), *plain),
         Some(Command::ThreadTrace(arguments)) => commands::thread_trace::run(&cli, arguments),
+        Some(Command::Capture(arguments)) => commands::capture::run(&cli, arguments),
+        Some(Command::Replay(arguments)) => commands::replay::run(arguments),
         Some(Command::Doctor) => commands::doctor::run(&cli),
         Some(Command::Completions { shell }) => commands::manual::completions(*shell),
         Some(Command::Man) => commands::manual::man(),

@@ -104,6 +104,25 @@ pub unsafe fn table_offered(table: *const usize, version: u32) {
     }
 }
 
+/// The tracer callback lets a program's first call pass, which a capture cannot afford. This makes a call of its own,
+/// one that fills the table and does not start the runtime.
+pub fn wrap_before_the_first_call() {
+    let Some(library) = Loaded::defining(c"hipApiName") else { return };
+    // SAFETY: the function's type; it takes any id. What is wrapped has the shape of the dispatch table.
+    unsafe {
+        let Some(name_of) = library.function::<unsafe extern "C" fn(u32) -> *const c_char>(c"hipApiName")
+        else {
+            return;
+        };
+        name_of(0);
+        if let Some(table) = libraries::sized_table(name_of as usize, MIN_TABLE_FUNCTIONS)
+            && !TABLE_OFFERED.swap(true, Relaxed)
+        {
+            wrap(table);
+        }
+    }
+}
+
 pub fn claim_tracer_slot() {
     const SETTER: &CStr = c"hipRegisterTracerCallback";
     if !OPTIONS.apis.hip || TABLE_OFFERED.load(Relaxed) || TRACER.get().is_some() {
@@ -203,6 +222,10 @@ unsafe extern "C" fn on_operation(domain: u32, id: u32, data: *mut c_void) -> c_
     // A call that is open already came through the wrapped table.
     let timed = (domain == API_DOMAIN).then(|| function(id)).flatten().filter(|_| !thread::is_in_call());
     let Some(function) = timed else { return DECLINE };
+    if crate::capture::is_on() {
+        shielded_slow(|| crate::capture::calls::passed_unseen(function));
+        return DECLINE;
+    }
     let (data, call) = (data.cast::<CallData>(), thread::enter_call(function, None));
     // SAFETY: there are operations only for versions on which this is the data's layout.
     unsafe {

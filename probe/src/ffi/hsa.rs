@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU64};
 
+use rocmtop_protocol::capture::Variable;
+
 use super::hsa_table::Tables;
 use crate::gpu::packet::Packet;
 
@@ -114,6 +116,12 @@ impl Queue {
         unsafe { AtomicU16::from_ptr(self.slot(index).cast()) }.load(Acquire)
     }
 
+    /// What was last written there. The device marks a packet as taken, and leaves the rest of it.
+    pub fn packet_at(self, index: u64) -> Packet {
+        // SAFETY: a slot of the ring.
+        unsafe { self.slot(index).read_volatile() }
+    }
+
     /// Fills a free slot that this thread has reserved: the body first, since the header makes it valid.
     pub fn publish(self, index: u64, Packet([head, body @ ..]): Packet) {
         let slot = self.slot(index).cast::<u64>();
@@ -172,6 +180,7 @@ functions! {
     profile_queue = "hsa_amd_profiling_set_profiler_enabled": unsafe extern "C" fn(Queue, i32) -> Status;
     profile_copies = "hsa_amd_profiling_async_copy_enable": unsafe extern "C" fn(bool) -> Status;
     copy_time = "hsa_amd_profiling_get_async_copy_time": unsafe extern "C" fn(Signal, *mut [u64; 2]) -> Status;
+    copy_memory = "hsa_memory_copy": unsafe extern "C" fn(*mut u8, u64, usize) -> Status;
     convert_tick = "hsa_amd_profiling_convert_tick_to_system_domain": unsafe extern "C" fn(Agent, u64, *mut u64) -> Status;
 }
 
@@ -199,6 +208,10 @@ constants! {
     HSA_EXECUTABLE_SYMBOL_INFO_NAME = 2;
     HSA_EXECUTABLE_SYMBOL_INFO_AGENT = 20;
     HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT = 22;
+    HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS = 21;
+    HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE = 9;
+    HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE = 11;
+    HSA_SYMBOL_KIND_VARIABLE = 0;
     HSA_SYMBOL_KIND_KERNEL = 1;
     HSA_EXTENSION_AMD_LOADER = 0x201;
 }
@@ -218,6 +231,7 @@ pub struct KernelFacts {
     pub object: u64,
     pub name: String,
     pub descriptor: Option<[u32; 16]>,
+    pub argument_bytes: u32,
 }
 
 type HostAddress = unsafe extern "C" fn(u64, *mut *const [u32; 16]) -> Status;
@@ -303,31 +317,92 @@ impl Hsa {
 
     /// The kernels of an executable that has just been frozen.
     pub(super) fn kernels(&self, executable: u64) -> Vec<KernelFacts> {
-        // SAFETY: `collect_symbol` gets the list that it expects.
-        let symbols = handles(|list| unsafe { (self.functions.symbols)(executable, collect_symbol, list) });
-        symbols.into_iter().filter_map(|symbol| self.kernel(symbol)).collect()
+        self.symbols(executable).into_iter().filter_map(|symbol| self.kernel(symbol)).collect()
     }
 
-    fn kernel(&self, symbol: u64) -> Option<KernelFacts> {
+    fn symbols(&self, executable: u64) -> Vec<u64> {
+        // SAFETY: `collect_symbol` gets the list that it expects.
+        handles(|list| unsafe { (self.functions.symbols)(executable, collect_symbol, list) })
+    }
+
+    /// `None` if the symbol is of another kind.
+    fn name(&self, symbol: u64, kind: u32) -> Option<String> {
         const MAX_NAME_BYTES: usize = 64 << 10;
         let info = self.functions.symbol_info;
         // SAFETY: each attribute is read as its documented type, and the name into room for its stated length.
-        // A kernel's descriptor is 64 bytes.
         unsafe {
             answer::<u32>(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_TYPE, out))
-                .filter(|&kind| kind == HSA_SYMBOL_KIND_KERNEL)?;
+                .filter(|&own| own == kind)?;
             let length =
                 answer::<u32>(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_NAME_LENGTH, out))? as usize;
             let mut name = vec![0_u8; length + 1];
             (info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_NAME, name.as_mut_ptr().cast()) == SUCCESS)
-                .then_some(())?;
+                .then(|| String::from_utf8_lossy(&name[..length.min(MAX_NAME_BYTES)]).into_owned())
+        }
+    }
+
+    pub(super) fn variables(&self, executable: u64) -> Vec<Variable> {
+        let info = self.functions.symbol_info;
+        // SAFETY: each attribute is read as its documented type.
+        let variable = |symbol: u64| unsafe {
+            Some(Variable {
+                name: self.name(symbol, HSA_SYMBOL_KIND_VARIABLE)?,
+                address: answer(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, out))?,
+                bytes: answer::<u32>(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_SIZE, out))?
+                    .into(),
+            })
+        };
+        self.symbols(executable).into_iter().filter_map(variable).collect()
+    }
+
+    /// The file that an executable was just made from, which is unpacked if it came in a bundle.
+    pub(super) fn file_of<'a>(&self, executable: u64) -> Option<&'a [u8]> {
+        const START: u32 = 5;
+        const BYTES: u32 = 6;
+        type Iterate = unsafe extern "C" fn(u64, SymbolVisitor, *mut c_void) -> Status;
+        // SAFETY: these are the loader's fourth and fifth functions. Both attributes are a `u64`, and the file is
+        // alive while its executable is being frozen.
+        unsafe {
+            let table = answer::<[usize; 5]>(|out| {
+                (self.functions.extension)(HSA_EXTENSION_AMD_LOADER as u16, 1, 40, out)
+            })?;
+            let (iterate, info) = (
+                std::mem::transmute::<usize, Option<Iterate>>(table[3])?,
+                std::mem::transmute::<usize, Option<GetInfo>>(table[4])?,
+            );
+            let code = *handles(|list| iterate(executable, collect_symbol, list)).first()?;
+            let (start, bytes) =
+                (answer::<u64>(|out| info(code, START, out))?, answer::<u64>(|out| info(code, BYTES, out))?);
+            Some(super::capture::Given(start).bytes(bytes))
+        }
+    }
+
+    /// False if the runtime knows no such memory.
+    pub fn read_memory(&self, address: u64, into: &mut [u8]) -> bool {
+        // SAFETY: the runtime checks the source, and the target has this room.
+        unsafe { (self.functions.copy_memory)(into.as_mut_ptr(), address, into.len()) == SUCCESS }
+    }
+
+    /// Lets whatever waits for one of our own signals go on.
+    pub fn release(&self, signal: Signal) {
+        // SAFETY: the signal is alive.
+        unsafe { (self.functions.store_signal)(signal, 0) }
+    }
+
+    fn kernel(&self, symbol: u64) -> Option<KernelFacts> {
+        let (info, name) = (self.functions.symbol_info, self.name(symbol, HSA_SYMBOL_KIND_KERNEL)?);
+        // SAFETY: each attribute is read as its documented type. A kernel's descriptor is 64 bytes.
+        unsafe {
             let object = answer(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT, out))?;
             let copy =
                 self.host_address.and_then(|find| answer::<*const [u32; 16]>(|out| find(object, out.cast())));
             Some(KernelFacts {
                 agent: answer(|out| info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_AGENT, out)),
                 object,
-                name: String::from_utf8_lossy(&name[..length.min(MAX_NAME_BYTES)]).into_owned(),
+                name,
+                argument_bytes: answer(|out| {
+                    info(symbol, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_KERNARG_SEGMENT_SIZE, out)
+                })?,
                 descriptor: copy.filter(|copy| !copy.is_null()).map(|copy| copy.read_unaligned()),
             })
         }

@@ -11,7 +11,7 @@ use super::hsa_table::{Root, Tables};
 use super::{hooks, sdk, shielded_slow};
 use crate::gpu::Backend;
 use crate::registry::{self, Registry};
-use crate::{OPTIONS, host, worker};
+use crate::{OPTIONS, capture, host, worker};
 
 /// Never freed: a hook may still be running on another thread when the runtime shuts down.
 static BACKEND: AtomicPtr<Backend> = AtomicPtr::new(std::ptr::null_mut());
@@ -57,6 +57,9 @@ fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
     // SAFETY: takes no pointers.
     unsafe { (backend.hsa.functions.profile_copies)(true) };
     hooks::install(tables);
+    if capture::is_of_whole_program() {
+        backend.stop_timing();
+    }
     registry::lock().settings.entry(rocmtop_protocol::sdk::BACKEND_SETTING.into()).or_insert("hooks".into());
     if OPTIONS.apis.hsa {
         tables.time_every_function();
@@ -115,6 +118,7 @@ extern "C" fn after_fork_in_child() {
         host::reader::disown_earlier_records();
         // A runtime that has started is of no use to a child, so neither are we.
         worker::disown();
+        capture::disown();
         backend().inspect(|backend| backend.stop_timing());
     });
 }
@@ -123,6 +127,9 @@ extern "C" fn on_load() {
     // This copy of the standard library is ours alone, so a Rust program's own hook is untouched.
     std::panic::set_hook(Box::new(crate::loss::note_panic));
     super::quick_exit::find_the_next();
+    if capture::start() {
+        shielded_slow(super::hip::wrap_before_the_first_call);
+    }
     // SAFETY: the handlers are in a library that is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
 }

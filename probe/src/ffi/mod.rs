@@ -3,6 +3,7 @@
 //! `layout_tests` checks the declarations against AMD's headers.
 
 mod callback_slot;
+pub mod capture;
 mod hip;
 mod hooks;
 pub mod hsa;

@@ -7,10 +7,10 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
-use crate::OPTIONS;
 use crate::host::arguments::{self, STACK_WORDS};
-use crate::host::functions::{self, TABLE_IDS, Table};
+use crate::host::functions::{self, HIP, TABLE_IDS, Table};
 use crate::host::thread;
+use crate::{OPTIONS, capture};
 
 const STUB_BYTES: usize = 32;
 const NO_STREAM: u8 = u8::MAX;
@@ -64,12 +64,20 @@ unsafe extern "C-unwind" fn timed(
     let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
     let registers = [a, b, c, d, e, f];
     let stream = registers.get(stream_word).or_else(|| stack.0.get(stream_word - registers.len())).copied();
-    let call = thread::enter_call(id as u32, stream);
     // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
-    let returned = unsafe {
+    let original = || unsafe {
         let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));
         original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack)
     };
+    if capture::is_on() {
+        let word = |place: usize| registers.iter().chain(&stack.0).nth(place).copied().unwrap_or(0);
+        let begun = super::shielded_slow(|| capture::calls::begin(id as u32, word)).flatten();
+        let returned = original();
+        super::shielded_slow(|| begun.map(|call| call.end(returned.0 as i32)));
+        return returned;
+    }
+    let call = thread::enter_call(id as u32, stream);
+    let returned = original();
     super::shielded(|| match arguments::signature(id as u32) {
         None => thread::leave_call(id as u32, call),
         Some(signature) => {
@@ -85,15 +93,23 @@ unsafe extern "C-unwind" fn timed(
 pub fn wrap(table: Table, slots: &[AtomicUsize]) {
     for ((id, (name, signature)), slot) in (table.first_id..TABLE_IDS).zip(table.functions()).zip(slots) {
         let (original, stub) = (slot.load(SeqCst), stubs as *const () as usize + id as usize * STUB_BYTES);
-        if original == 0 || original == stub || !OPTIONS.filters.keeps(table.domain, name) {
+        if original == 0
+            || original == stub
+            || !(capture::is_on() || OPTIONS.filters.keeps(table.domain, name))
+        {
             continue;
         }
         functions::define(id, table.domain, name);
-        if OPTIONS.keeps_arguments {
+        if OPTIONS.keeps_arguments || capture::is_on() {
             arguments::keep_for(id, signature);
         }
         ORIGINALS[id as usize].store(original, SeqCst);
         STREAM_WORDS[id as usize].store(functions::stream_word(name).unwrap_or(NO_STREAM), SeqCst);
         slot.store(stub, SeqCst);
     }
+}
+
+/// The HIP function that a stub has replaced.
+pub fn original(name: &str) -> Option<usize> {
+    Some(ORIGINALS[HIP.first_id as usize + HIP.slot_of(name)?].load(SeqCst)).filter(|&function| function != 0)
 }

@@ -39,6 +39,22 @@ impl Packet {
     /// A barrier that waits for nothing, with a mark in a reserved field.
     pub const PADDING: Self = Self([BARRIER_AND as u64, 0, 0, 0, 0, 0, u64::from_le_bytes(*b"rocmtop."), 0]);
 
+    /// Waits for all before it and for `signal`, unless that is 0. Then all memory is as the host sees it.
+    pub fn fence(signal: u64, completion: u64) -> Self {
+        const SYSTEM_FENCES: u64 = 2 << 9 | 2 << 11;
+        Self([BARRIER_AND as u64 | BARRIER_BIT | SYSTEM_FENCES, signal, 0, 0, 0, 0, 0, completion])
+    }
+
+    /// As if it were a dispatch, whatever its header says by now.
+    pub fn as_dispatch(mut self) -> Meaning {
+        self.0[0] = self.0[0] & !0xff | u64::from(DISPATCH);
+        self.meaning()
+    }
+
+    pub fn arguments(&self) -> u64 {
+        self.0[5]
+    }
+
     pub fn is_valid_header(header: u16) -> bool {
         header as u8 != INVALID
     }

@@ -44,7 +44,7 @@ fn words_in(kind: &str) -> usize {
 
 impl Signature {
     /// Places the parameters as the x86-64 calling convention does.
-    fn parse(text: &'static str) -> Option<Self> {
+    pub fn parse(text: &'static str) -> Option<Self> {
         let mut parts = text.split_whitespace();
         let (result, mut words) = (parts.next()?, Vec::new());
         let parameters: Vec<_> = parts.filter_map(|part| part.split_once(':')).collect();
@@ -61,6 +61,12 @@ impl Signature {
             *next += words_in(kind);
         }
         Some(Self { result, parameters, words })
+    }
+
+    /// The place in [`Signature::words`] of the first parameter that has one of these names.
+    pub fn place_of(&self, names: &[&str]) -> Option<usize> {
+        let before = self.parameters.iter().position(|(name, _)| names.contains(name))?;
+        Some(self.parameters[..before].iter().map(|(_, kind)| words_in(kind)).sum())
     }
 
     /// `words` are the result, and then those of [`Signature::words`].

@@ -113,6 +113,7 @@ pub fn stop_making_signals() {
 /// Sends the last figures.
 pub fn finish() {
     crate::sdk::wind_down();
+    crate::capture::finish();
     FINISHED.store(true, SeqCst);
     if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {
         let server = collector.finish();

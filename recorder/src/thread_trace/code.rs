@@ -11,37 +11,6 @@ use super::Placement;
 use super::ffi::disassembler::Disassembler;
 use super::records::{Address, Described};
 
-/// By the low byte of the ELF header's flags.
-const CHIPS: [(u32, &str); 26] = [
-    (0x2c, "gfx900"),
-    (0x2f, "gfx906"),
-    (0x30, "gfx908"),
-    (0x3f, "gfx90a"),
-    (0x40, "gfx940"),
-    (0x4b, "gfx941"),
-    (0x4c, "gfx942"),
-    (0x4f, "gfx950"),
-    (0x33, "gfx1010"),
-    (0x36, "gfx1030"),
-    (0x37, "gfx1031"),
-    (0x38, "gfx1032"),
-    (0x41, "gfx1100"),
-    (0x46, "gfx1101"),
-    (0x47, "gfx1102"),
-    (0x44, "gfx1103"),
-    (0x43, "gfx1150"),
-    (0x4a, "gfx1151"),
-    (0x48, "gfx1200"),
-    (0x4e, "gfx1201"),
-    (0x49, "gfx1250"),
-    // Code for a whole family, which any member decodes.
-    (0x51, "gfx900"),
-    (0x53, "gfx1030"),
-    (0x54, "gfx1100"),
-    (0x59, "gfx1200"),
-    (0x5f, "gfx942"),
-];
-
 struct Loaded {
     chip: &'static str,
     /// Each with its address.
@@ -54,16 +23,9 @@ struct Loaded {
 impl Loaded {
     fn read(placement: &Placement) -> Result<Self, String> {
         let bytes = super::files::read(&placement.path).map_err(|error| error.0)?;
-        let refuse = |why: &str| format!("{} {why}", placement.path.display());
-        let file = object::read::elf::ElfFile64::<object::Endianness>::parse(&*bytes)
-            .ok()
-            .filter(|_| bytes[18..20] == [224, 0]);
-        let file = file.ok_or_else(|| {
-            refuse(
-                "is no code object for an AMD GPU; if it is a bundle, unpack it with clang-offload-bundler",
-            )
+        let (chip, file) = crate::chips::chip_of_code(&bytes).zip(object::File::parse(&*bytes).ok()).ok_or_else(|| {
+            format!("{} is no code object for a known AMD GPU; if it is a bundle, unpack it with clang-offload-bundler", placement.path.display())
         })?;
-        let chip = CHIPS.iter().find(|&&(number, _)| number == u32::from(bytes[48]));
         let texts = file.sections().filter(|section| section.kind() == SectionKind::Text);
         let symbols =
             file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text);
@@ -76,7 +38,7 @@ impl Loaded {
             Ok::<_, gimli::Error>(EndianRcSlice::new(Rc::from(data), LittleEndian))
         };
         Ok(Self {
-            chip: chip.ok_or_else(|| refuse("is for a chip that this rocmtop does not know"))?.1,
+            chip,
             texts: texts
                 .filter_map(|section| Some((section.address(), section.data().ok()?.into())))
                 .collect(),

@@ -54,6 +54,11 @@ impl Build {
         self
     }
 
+    pub fn compressed(mut self) -> Self {
+        self.flags.push("--offload-compress".into());
+        self
+    }
+
     pub fn with_lines(mut self) -> Self {
         self.flags.push("-g".into());
         self

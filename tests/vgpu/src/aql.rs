@@ -10,7 +10,7 @@ use crate::ffi::bus::Address;
 use crate::log::{self, Kind, Work};
 use crate::queue::{Queue, Stopped};
 use crate::symbols::{self, SymbolCache};
-use crate::{activity, blit, events, paging, pm4, scratch};
+use crate::{activity, blit, compute, events, paging, pm4, scratch};
 
 const PACKET_BYTES: u64 = 64;
 const BARRIER_BIT: u16 = 1 << 8;
@@ -223,6 +223,7 @@ impl Processor<'_> {
                 None => (Kind::Kernel, "<unnamed>", None),
             },
         };
+        compute::run(name, arguments, packet.field(12, 4));
         let end = match moved {
             Some(bytes) => clock::transfer_end(start, bytes),
             None => start + clock::whole_ticks(packet.workgroups() * CONFIG.ns_per_group),

@@ -1,4 +1,4 @@
-//! Host versions of the runtimes' own copy and fill kernels. No other kernel computes.
+//! Host versions of the runtimes' own copy and fill kernels.
 //!
 //! Arguments are read as 64-bit words; two 32-bit ones share a word. Their layouts changed between ROCm
 //! releases under the same names, so they are told apart by their values.

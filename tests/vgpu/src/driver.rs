@@ -28,6 +28,7 @@ const GET_TILE_CONFIG: u8 = 0x12;
 const SET_TRAP_HANDLER: u8 = 0x13;
 const GET_APERTURES: u8 = 0x14;
 const ACQUIRE_VM: u8 = 0x15;
+const EXPORT_MEMORY: u8 = 0x24;
 const ALLOCATE_MEMORY: u8 = 0x16;
 const FREE_MEMORY: u8 = 0x17;
 const MAP_MEMORY: u8 = 0x18;
@@ -43,13 +44,14 @@ const PROFILER: u8 = 0x86;
 
 pub fn ioctl(number: u8, args: Address) -> Outcome {
     match number {
-        GET_VERSION => args.write([1_u32, 14]),
+        GET_VERSION => args.write([1_u32, 15]),
         GET_CLOCK_COUNTERS => {
             let now = clock::now();
             args.write([clock::gpu_ticks(now), now, now, 1_000_000_000]);
         }
         GET_APERTURES => describe_apertures(args),
         ALLOCATE_MEMORY => allocate(args)?,
+        EXPORT_MEMORY => args.at(12).write(memory::export(args.read())? as u32),
         FREE_MEMORY => memory::release(args.read())?,
         MAP_MEMORY | UNMAP_MEMORY => {
             let (asked, succeeded) = (args.at(16), args.at(20));

@@ -11,6 +11,7 @@ mod activity;
 mod aql;
 mod blit;
 mod clock;
+mod compute;
 mod config;
 mod counters;
 mod driver;

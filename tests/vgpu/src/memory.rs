@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Mutex, OnceLock};
 
 use libc::{EINVAL, ENOMEM, c_int};
@@ -14,6 +15,7 @@ use crate::ffi::system;
 use crate::{fail, lock};
 
 const FILE_BYTES: u64 = 1 << 60;
+pub const NOWHERE: u64 = FILE_BYTES / 4;
 pub const EVENT_PAGE_OFFSET: u64 = 1 << 19;
 
 pub struct Backing {
@@ -87,8 +89,9 @@ pub fn allocate(gpu: u32, address: u64, size: u64, kind: Kind) -> Result<Allocat
     let file_offset = matches!(kind, Kind::Vram | Kind::System).then_some(heap.next_offset);
     if let Some(offset) = file_offset {
         heap.next_offset += size.next_multiple_of(1 << 16);
-        // The runtime has reserved the range, but may never map it for the host.
-        if address != 0 {
+        // The runtime has reserved the range, but may never map it for the host. Memory that is to be mapped later
+        // has no address, or one that is only a name.
+        if (1..1 << 47).contains(&address) {
             system::map_reserved(address, size, &backing().file, offset)
                 .map_err(|error| error.raw_os_error().unwrap_or(ENOMEM))?;
         }
@@ -110,6 +113,14 @@ pub fn release(handle: u64) -> Outcome {
         system::punch_hole(&backing().file, offset, allocation.size);
     }
     Ok(())
+}
+
+/// A descriptor that stands for the allocation, as a dma-buf does. It holds where that is in the file, and its size.
+pub fn export(handle: u64) -> Result<c_int, c_int> {
+    let allocation = *lock(&HEAP).by_handle.get(&handle).ok_or(EINVAL)?;
+    let words = [allocation.file_offset.ok_or(EINVAL)?, allocation.size].map(u64::to_ne_bytes);
+    let file = system::memory_file().map_err(|_| ENOMEM)?;
+    file.write_all_at(words.as_flattened(), 0).map(|()| file.into_raw_fd()).map_err(|_| ENOMEM)
 }
 
 pub fn vram_free(gpu: u32) -> u64 {

@@ -38,6 +38,8 @@ Examples:
   rocmtop diff old.rocmtop new.rocmtop
     rocmtop --counters -- ./app             with utilization, cache hits and bandwidth
   rocmtop thread-trace --kernel gemm -- ./app
+    rocmtop capture --kernel gemm -o gemm.db -- ./app
+  rocmtop replay gemm.db --repeat 100
   rocmtop --demo                          see the screen, without a GPU
 
 Exits with the program's status, with 127 or 126 if it cannot start, and with 2 for rocmtop's own errors.";
@@ -139,6 +141,10 @@ pub enum Command {
     Diff(commands::diff::Arguments),
     /// Trace a kernel instruction by instruction, or open such a trace
     ThreadTrace(Box<commands::thread_trace::Arguments>),
+    /// Store a program's GPU work, or one dispatch of it, with its data and code in one file
+    Capture(Box<commands::capture::Arguments>),
+    /// Run a capture again without its program, and check the results
+    Replay(commands::replay::Arguments),
     /// Print the variables that inject the probe, for eval
     Env {
         /// Put the probe and its sockets here, to be mounted in a container at the same path

@@ -51,7 +51,7 @@ pub fn run(cli: &Cli) -> Result<u8> {
     let gpus = checks
         .check("driver", driver, |()| "/dev/kfd is open to this user".into())
         .and_then(|()| checks.check("GPUs", gpus(), |chips| chips.join(", ")));
-    let hip = find_hip();
+    let hip = crate::ffi::hip::find();
     match &hip {
         Some(path) => Checks::line("ok", "HIP", &shown(path)),
         None => Checks::line(
@@ -121,19 +121,6 @@ fn gpus() -> Result<Vec<String>> {
     let chips: Vec<_> = machine::topology().into_iter().map(|node| node.architecture).collect();
     ensure!(!chips.is_empty(), "the driver lists no GPU; see `dmesg | grep amdgpu`");
     Ok(chips)
-}
-
-fn find_hip() -> Option<PathBuf> {
-    let variable = |name: &str| std::env::var_os(name).unwrap_or_default();
-    let chosen = Some(variable("ROCM_PATH"))
-        .filter(|path| !path.is_empty())
-        .map(|prefix| Path::new(&prefix).join("lib"));
-    let searched = std::env::split_paths(&variable("LD_LIBRARY_PATH")).collect::<Vec<_>>();
-    let usual = ["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"].map(PathBuf::from);
-    let names = ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"];
-    let directories =
-        chosen.into_iter().chain(searched).chain(usual).filter(|directory| directory.is_absolute());
-    directories.flat_map(|directory| names.map(|name| directory.join(name))).find(|path| path.exists())
 }
 
 /// Runs one kernel in a child with the probe, exactly as for any program.

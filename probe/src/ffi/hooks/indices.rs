@@ -1,5 +1,6 @@
 //! Every way to move a queue's write index: where the gate stands, and where work gets its origin.
 
+use crate::capture;
 use crate::ffi::hsa::Queue;
 
 hooks! { |backend, earlier|
@@ -9,7 +10,9 @@ hooks! { |backend, earlier|
         "hsa_queue_add_write_index_scacquire",
         "hsa_queue_add_write_index_scacq_screl"
     ] (queue: Queue, count: u64) -> u64 {
-        let Some(state) = backend.queues.find(queue).filter(|_| count > 0) else { return earlier(queue, count) };
+        let Some(state) = backend.queues.find(queue).filter(|_| count > 0) else {
+            return if capture::is_on() { capture::launches::reserve(queue, count, || earlier(queue, count)) } else { earlier(queue, count) };
+        };
         // SAFETY: the program is using the queue.
         let swap = |expected, value| unsafe { (backend.hsa.functions.swap_write_index)(queue, expected, value) };
         let first = state.reserve(&backend.hsa, queue, count, swap);

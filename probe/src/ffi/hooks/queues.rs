@@ -9,7 +9,7 @@ use crate::ffi::{lifecycle, sdk, shielded, shielded_slow};
 use crate::gpu::Backend;
 use crate::gpu::packet::Packet;
 use crate::gpu::queue::QueueState;
-use crate::{lock, registry};
+use crate::{capture, lock, registry};
 
 pub(in crate::ffi) const COOPERATIVE: u32 = 2;
 
@@ -59,6 +59,11 @@ unsafe extern "C" fn handle_packets(
         let (packets, state) =
             (std::slice::from_raw_parts(packets, count as usize), &*state.cast::<QueueState>());
         let Some(backend) = lifecycle::backend() else { return write(packets.as_ptr(), count) };
+        if capture::is_on()
+            && let Some(Some(gated)) = shielded_slow(|| capture::single::gated(&backend.hsa, packets))
+        {
+            return write(gated.as_ptr(), gated.len() as u64);
+        }
         let is_kept = |packet: &mut Packet, index: u64| {
             shielded(|| backend.intercept(state, packet, index)) != Some(false)
         };

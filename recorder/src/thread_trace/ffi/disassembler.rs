@@ -41,7 +41,17 @@ extern "C" fn ignore_target(_: u64, _: *mut c_void) {}
 
 /// LLVM aborts when it is asked about a chip that it does not know.
 fn first_llvm_for(chip: &str) -> u32 {
-    let firsts = [("gfx125", 22), ("gfx950", 20), ("gfx12", 19), ("gfx115", 18), ("gfx94", 17)];
+    let firsts = [
+        ("gfx9-4", 20),
+        ("gfx9-", 19),
+        ("gfx10-", 19),
+        ("gfx11-", 19),
+        ("gfx125", 22),
+        ("gfx950", 20),
+        ("gfx12", 19),
+        ("gfx115", 18),
+        ("gfx94", 17),
+    ];
     firsts.into_iter().find(|(start, _)| chip.starts_with(start)).map_or(16, |(_, version)| version)
 }
 

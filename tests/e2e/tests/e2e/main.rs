@@ -6,6 +6,7 @@
 mod api;
 mod attach;
 mod bounds;
+mod capture;
 mod commands;
 mod depth;
 mod diff;

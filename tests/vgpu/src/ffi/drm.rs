@@ -20,8 +20,10 @@ unsafe extern "C" fn drmClose(fd: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn drmCommandWriteRead(_fd: c_int, _index: c_ulong, _data: *mut c_void, _size: c_ulong) -> c_int {
-    -libc::ENOSYS
+extern "C" fn drmCommandWriteRead(_fd: c_int, index: c_ulong, _data: *mut c_void, _size: c_ulong) -> c_int {
+    // The answer would let the host map the memory, which it can reach here anyway.
+    const OFFSET_FOR_MAPPING: c_ulong = 1;
+    if index == OFFSET_FOR_MAPPING { 0 } else { -libc::ENOSYS }
 }
 
 #[unsafe(no_mangle)]
@@ -76,3 +78,42 @@ extern "C" fn amdgpu_query_gpu_info(_device: Device, info: u64) -> c_int {
 extern "C" fn amdgpu_query_info(_device: Device, _id: c_uint, _size: c_uint, _value: *mut c_void) -> c_int {
     -libc::ENOSYS
 }
+
+/// A buffer's handle is its place in the memory file.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn amdgpu_bo_import(
+    _device: Device,
+    _kind: c_int,
+    fd: c_int,
+    result: *mut [u64; 2],
+) -> c_int {
+    // SAFETY: the caller passes room for the handle and the size, which is what an exported descriptor holds.
+    if unsafe { libc::pread(fd, result.cast(), 16, 0) } == 16 { 0 } else { -libc::EINVAL }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amdgpu_bo_va_op(
+    buffer: u64,
+    offset: u64,
+    bytes: u64,
+    address: u64,
+    _flags: u64,
+    operation: u32,
+) -> c_int {
+    const MAP: u32 = 1;
+    // An unmapped range shows a part of the file that no allocation has.
+    let place = if operation == MAP { buffer + offset } else { crate::memory::NOWHERE };
+    super::system::map_reserved(address, bytes, &crate::memory::backing().file, place)
+        .map_or(-libc::EINVAL, |()| 0)
+}
+
+macro_rules! succeeds {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> c_int {
+            0
+        }
+    )*};
+}
+
+succeeds!(amdgpu_bo_free, amdgpu_bo_export, amdgpu_bo_cpu_map);

@@ -1,0 +1,106 @@
+//! Takes records from the program's threads, and writes them on a thread of its own.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use rocmtop_protocol::capture::{CHUNK_BYTES, Record, SPOOL};
+
+use crate::ffi::system;
+use crate::{lock, registry};
+
+/// Past this, the program waits for the disk.
+const MAX_UNWRITTEN_BYTES: usize = 32 << 20;
+const PAUSE: Duration = Duration::from_millis(2);
+
+/// Held for all the records of one call.
+static TURN: Mutex<()> = Mutex::new(());
+static UNWRITTEN: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
+/// Held while it is written to.
+static OUTPUT: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+pub fn has_begun() -> bool {
+    PATH.get().is_some()
+}
+
+/// A capture is of one process: the first to get here.
+fn claim() -> Option<PathBuf> {
+    let path = PathBuf::from(std::env::var_os(SPOOL)?);
+    let file = File::options().append(true).open(&path);
+    let file = file
+        .inspect_err(|error| {
+            registry::note_missing(format!("nothing is captured: cannot reach rocmtop's file: {error}"))
+        })
+        .ok()?;
+    if file.try_lock().is_err() || file.metadata().ok()?.len() > 0 {
+        registry::note("this process is not captured: a capture is of the first one that uses a GPU");
+        return None;
+    }
+    // The lock must last, and by the end the program may have closed the descriptor and reused its number.
+    std::mem::forget(file);
+    let write_on = || {
+        while !IS_CLOSED.load(SeqCst) {
+            std::thread::sleep(PAUSE);
+            write_out();
+        }
+    };
+    system::with_signals_blocked(|| {
+        std::thread::Builder::new().name("rocmtop-capture".into()).spawn(write_on)
+    })
+    .ok()?;
+    Some(path)
+}
+
+fn write_out() {
+    let mut output = lock(&OUTPUT);
+    std::mem::swap(&mut *output, &mut *lock(&UNWRITTEN));
+    let Some(Some(path)) = PATH.get().filter(|_| !output.is_empty()) else { return };
+    // Opened each time, so that it fails once rocmtop has gone.
+    if let Err(error) = File::options().append(true).open(path).and_then(|mut file| file.write_all(&output)) {
+        IS_CLOSED.store(true, SeqCst);
+        registry::note_missing(format!("the capture stopped early: {error}"));
+    }
+    output.clear();
+}
+
+pub struct Writer {
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// `None` if this process is not captured.
+pub fn writer() -> Option<Writer> {
+    PATH.get_or_init(claim)
+        .as_ref()
+        .filter(|_| !IS_CLOSED.load(SeqCst))
+        .map(|_| Writer { _turn: lock(&TURN) })
+}
+
+impl Writer {
+    pub fn add(&mut self, record: &Record<'_>, bytes: &[u8]) {
+        while !IS_CLOSED.load(SeqCst) {
+            let mut unwritten = lock(&UNWRITTEN);
+            if unwritten.len() < MAX_UNWRITTEN_BYTES {
+                return record.append_to(bytes, &mut unwritten);
+            }
+            drop(unwritten);
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    pub fn add_data(&mut self, data: &[u8]) {
+        data.chunks(CHUNK_BYTES).for_each(|chunk| self.add(&Record::Chunk, chunk));
+    }
+}
+
+pub fn finish() {
+    if let Some(mut writer) = has_begun().then(writer).flatten() {
+        writer.add(&Record::End, &[]);
+        write_out();
+        IS_CLOSED.store(true, SeqCst);
+    }
+}

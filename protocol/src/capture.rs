@@ -1,0 +1,156 @@
+//! What a probe captures for a replay, on its way to the database.
+//!
+//! It goes through a spool file from a probe to the rocmtop that unpacked it, so it is no released format. A frame is a
+//! `u32` length, a [`Record`], and the record's bytes.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// The spool file.
+pub const SPOOL: &str = "ROCMTOP_CAPTURE";
+/// `program`, `calls` for the same without the host's data, or `kernel` for one dispatch.
+pub const SCOPE: &str = "ROCMTOP_CAPTURE_OF";
+/// Data is cut into pieces of this size, which is what is stored once.
+pub const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Record<'a> {
+    /// A piece of the data of the next call that has any.
+    Chunk,
+    /// Its data is the file. It precedes its kernels.
+    Code {
+        id: u32,
+        variables: Vec<Variable>,
+    },
+    Kernel {
+        id: u32,
+        code: u32,
+        symbol: String,
+    },
+    /// A launch's bytes are its arguments.
+    Call(#[serde(borrow)] Call<'a>),
+    /// The process has ended in good order.
+    End,
+}
+
+/// A code object's global.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub address: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call<'a> {
+    #[serde(borrow)]
+    pub name: Cow<'a, str>,
+    pub thread: u32,
+    /// As HIP numbers them.
+    pub device: u32,
+    /// 0 is the default stream.
+    pub stream: u64,
+    pub operation: Operation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Operation {
+    Allocate {
+        address: u64,
+        bytes: u64,
+        memory: Memory,
+    },
+    Free {
+        address: u64,
+    },
+    /// One with an end on the host has data.
+    Copy {
+        target: u64,
+        source: u64,
+        bytes: u64,
+        way: Way,
+    },
+    Fill {
+        target: u64,
+        value: u32,
+        value_bytes: u8,
+        count: u64,
+    },
+    Launch(Launch),
+    CreateStream {
+        flags: u32,
+        priority: i32,
+    },
+    DestroyStream,
+    RecordEvent {
+        event: u64,
+    },
+    DestroyEvent {
+        event: u64,
+    },
+    WaitForEvent {
+        event: u64,
+    },
+    SynchronizeEvent {
+        event: u64,
+    },
+    SynchronizeStream,
+    SynchronizeDevice,
+    SetDevice,
+    /// With HIP's error.
+    Failed(i32),
+    /// It changes what the GPU sees, in a way that cannot be captured.
+    Missed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Memory {
+    Device,
+    Pinned,
+    Managed,
+}
+
+/// With HIP's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Way {
+    HostToDevice = 1,
+    DeviceToHost = 2,
+    DeviceToDevice = 3,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub kernel: u32,
+    /// In work-items.
+    pub grid: [u32; 3],
+    pub workgroup: [u16; 3],
+    /// On top of the kernel's own.
+    pub shared_bytes: u32,
+    pub is_cooperative: bool,
+}
+
+impl Record<'_> {
+    pub fn append_to(&self, bytes: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend([0; 4]);
+        // Writing to memory cannot fail.
+        *out = postcard::to_extend(self, std::mem::take(out)).unwrap_or_default();
+        out.extend_from_slice(bytes);
+        let length = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    }
+}
+
+/// Takes the first frame off `bytes`, if all of it is there.
+pub fn next_frame<'a>(bytes: &mut &'a [u8]) -> Option<postcard::Result<(Record<'a>, &'a [u8])>> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let frame;
+    (frame, *bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some(postcard::take_from_bytes(frame))
+}
+
+/// Every aligned word, as a pointer would be.
+pub fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
+}
