@@ -13,3 +13,10 @@ pub use conda::pytorch;
 pub use debian::services;
 pub use runtime::{Runtime, real_gpu_architecture};
 pub use workspace::{Products, products, repository, run};
+
+/// The lower quartile, the median and the upper quartile.
+pub fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
+}

@@ -100,7 +100,12 @@ impl<'a> Modules<'a> {
             capture.kernels.values().filter(own).find_map(|kernel| self.replacement_of(&kernel.name));
         for variable in capture.code.get(&id).iter().flat_map(|code| &code.variables) {
             let mut find = |replacement| hip.variable(self.load(hip, id, replacement)?, &variable.name);
-            memory.add_variable(variable.address, find(replacement).or_else(|_| find(None))?);
+            match find(replacement).or_else(|_| find(None)) {
+                Ok(place) => memory.add_variable(variable.address, place),
+                // The original may be for another chip. A copy to a variable that is left out still fails.
+                Err(_) if replacement.is_some() => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rocmtop_testbed::{Build, Output, Runtime, products, run};
+use rocmtop_testbed::{Build, Output, Runtime, products, quartiles, run};
 
 const LAUNCHES: u64 = 300_000;
 const WORKLOADS: [(&str, u64); 2] = [("plain launches", 0), ("graphs of 500", 500)];
@@ -36,13 +36,6 @@ fn measure(tool: Tool, storm: &Path, floor: &Path, per_graph: u64) -> Result<[f6
     ensure!(tool != Tool::Rocmtop || saw_all, "rocmtop missed something:\n{printed}");
     let numbers: Vec<f64> = printed.split_whitespace().take(4).filter_map(|word| word.parse().ok()).collect();
     numbers.try_into().ok().with_context(|| format!("the storm printed {printed}"))
-}
-
-/// The lower quartile, the median and the upper quartile.
-fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
 }
 
 fn main() -> Result<()> {
