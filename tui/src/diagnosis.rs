@@ -17,10 +17,11 @@ use crate::procfs;
 pub const HOW_TO_START: &str = "Start a program with `rocmtop -- PROGRAM` or `rocmtop --headless -- PROGRAM`, or run \
                                 `eval \"$(rocmtop env)\"` in its shell first";
 
-/// Why no program here can use an AMD GPU, if none can.
+/// Why no program here can use a GPU, if none can.
 pub fn driver_problem() -> Option<String> {
     let error = OpenOptions::new().read(true).write(true).open("/dev/kfd").err()?;
     let remedy = match error.kind() {
+        ErrorKind::NotFound if Path::new("/dev/nvidiactl").exists() => return None,
         ErrorKind::NotFound => {
             "it is missing; load the amdgpu driver, or give the container --device /dev/kfd --device /dev/dri"
         }
@@ -117,15 +118,18 @@ pub fn of_process(pid: u32) -> Silence {
         return Silence::ForGood(format!("there is no process {pid}"));
     }
     if any_has(FILE_NAME) {
-        return Silence::ForNow(match (any_has("libhsa-runtime64"), driver_problem()) {
-            (true, Some(problem)) => {
-                format!("the GPU runtime is loaded but has not started, and there is {problem}")
-            }
-            (true, None) => {
-                "the GPU runtime is loaded but has not started yet; it starts with the first HIP call".into()
-            }
-            (false, _) => with_driver_problem("no GPU runtime is loaded yet".into()),
-        });
+        return Silence::ForNow(
+            match (any_has("libhsa-runtime64") || any_has("libcuda.so"), driver_problem()) {
+                (true, Some(problem)) => {
+                    format!("the GPU runtime is loaded but has not started, and there is {problem}")
+                }
+                (true, None) => {
+                    "the GPU runtime is loaded but has not started yet; it starts with the first call to it"
+                        .into()
+                }
+                (false, _) => with_driver_problem("no GPU runtime is loaded yet".into()),
+            },
+        );
     }
     if procfs::has_loaded(pid, FILE_NAME).is_err() {
         return Silence::ForGood(format!(

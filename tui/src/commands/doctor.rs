@@ -47,6 +47,18 @@ pub fn run(cli: &Cli) -> Result<u8> {
     let socket_dir =
         endpoint::socket_dir(cli.socket_dir.as_deref()).context("name another with --socket-dir");
     let socket_dir = checks.check("sockets", socket_dir, shown);
+    let others = machine::other_devices();
+    if machine::topology().is_empty() && !others.is_empty() {
+        let names: Vec<_> =
+            others.iter().map(|gpu| gpu.name.as_deref().unwrap_or(&gpu.architecture)).collect();
+        Checks::line("ok", "GPUs", &names.join(", "));
+        Checks::line(
+            "skip",
+            "dispatch",
+            "needs ROCm. On these GPUs the probe uses the program's own CUPTI, and warns if it finds none",
+        );
+        return Ok(checks.failed.into());
+    }
     let driver = diagnosis::driver_problem().map_or(Ok(()), |problem| Err(anyhow!(problem)));
     let gpus = checks
         .check("driver", driver, |()| "/dev/kfd is open to this user".into())

@@ -1,6 +1,7 @@
 //! A machine's GPUs and their users, as its driver shows them. This needs no probe.
 
 mod devices;
+mod nvml;
 mod users;
 
 use std::sync::Arc;
@@ -24,6 +25,15 @@ pub struct Machine {
     pub users: Option<Vec<User>>,
 }
 
+fn read(nodes: &[devices::Node], nvml: &nvml::Driver) -> Vec<Device> {
+    nodes.iter().map(Device::read).chain(nvml.devices()).collect()
+}
+
+/// The GPUs that ROCm's driver does not serve.
+pub fn other_devices() -> Vec<Device> {
+    read(&[], &nvml::Driver::open())
+}
+
 /// Whether to look for the GPUs' users too, which can mean reading all of `/proc`.
 pub type WantsUsers = Arc<AtomicBool>;
 
@@ -34,11 +44,11 @@ pub fn watch(
     mut take: impl FnMut(Machine) -> bool + Send + 'static,
 ) -> std::thread::Thread {
     let watcher = std::thread::spawn(move || {
-        let nodes = topology();
+        let (nodes, nvml) = (topology(), nvml::Driver::open());
         loop {
             let (devices, users) =
-                (nodes.iter().map(Device::read), wants_users.load(Relaxed).then(|| users::find(&nodes)));
-            if !take(Machine { host: host_name(), devices: devices.collect(), users }) {
+                (read(&nodes, &nvml), wants_users.load(Relaxed).then(|| users::find(&nodes, &nvml)));
+            if !take(Machine { host: host_name(), devices, users }) {
                 return;
             }
             std::thread::park_timeout(PERIOD);

@@ -6,6 +6,7 @@ use rocmtop_protocol::process::{self, ProcessKey};
 use rocmtop_protocol::{GpuIndex, endpoint};
 
 use super::devices::Node;
+use super::nvml;
 use crate::procfs;
 
 const DRIVERS_LIST: &str = "/sys/class/kfd/kfd/proc";
@@ -34,22 +35,33 @@ fn pids_in(directory: &str) -> Option<Vec<u32>> {
     Some(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
-pub fn find(nodes: &[Node]) -> Vec<User> {
+pub fn find(nodes: &[Node], nvml: &nvml::Driver) -> Vec<User> {
     let has_drivers_pids =
         std::fs::metadata("/proc/self/ns/pid").is_ok_and(|own| own.ino() == FIRST_PID_NAMESPACE);
     let listed = pids_in(DRIVERS_LIST).filter(|_| has_drivers_pids);
+    let holdings = if has_drivers_pids { nvml.holdings() } else { nvml::Holdings::new() };
     let gpus_of = |pid: u32| -> Vec<(GpuIndex, u64)> {
         let held = |node: &Node| {
             let text = std::fs::read_to_string(format!("{DRIVERS_LIST}/{pid}/vram_{}", node.gpu_id)).ok()?;
             Some((node.index, text.trim().parse().ok().filter(|&bytes| bytes > 0)?))
         };
-        nodes.iter().filter(|_| listed.is_some()).filter_map(held).collect()
+        nodes
+            .iter()
+            .filter(|_| listed.is_some())
+            .filter_map(held)
+            .chain(holdings.get(&pid).into_iter().flatten().copied())
+            .collect()
     };
     let mut pids = listed.clone().unwrap_or_else(|| {
         let all = pids_in("/proc").unwrap_or_default().into_iter();
-        all.filter(|&pid| procfs::has_loaded(pid, "libhsa-runtime64").unwrap_or(false)).collect()
+        let uses = |pid: u32, library: &str| procfs::has_loaded(pid, library).unwrap_or(false);
+        let looks_for_both = !has_drivers_pids && nvml.is_open();
+        all.filter(|&pid| uses(pid, "libhsa-runtime64") || (looks_for_both && uses(pid, "libcuda.so")))
+            .collect()
     });
+    pids.extend(holdings.keys());
     pids.sort_unstable();
+    pids.dedup();
     let user = |pid: u32| {
         let directory = procfs::directory(pid);
         let access = match (procfs::socket_of(pid), directory.metadata().ok()?.uid(), endpoint::own_uid()) {
