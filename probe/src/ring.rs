@@ -59,7 +59,9 @@ impl<S> Pool<S> {
     #[cold]
     fn take(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
         crate::worker::wake();
-        self.spare.1.try_recv().ok().or_else(|| self.make(make_slot))
+        // In a forked child the channel may be halfway through a send, and a receiver would wait for its end.
+let spare = (!crate::worker::has_finished()).then(|| self.spare.1.try_recv().ok());
+spare.flatten().or_else(|| self.make(make_slot))
     }
 
     fn make(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {

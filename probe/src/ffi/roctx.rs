@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::callback_slot::CallbackSlot;
 use super::libraries::Loaded;
@@ -18,14 +18,23 @@ thread_local! {
     static FORWARDING: Cell<bool> = const { Cell::new(false) };
 }
 
+const UNSOUGHT: usize = usize::MAX;
+
 /// Calls the library's own `$name`, if the program has loaded one.
 macro_rules! forward {
     ($name:literal($($argument:ident: $type:ty),*) -> $result:ty) => {{
         type Function = unsafe extern "C" fn($($type),*) -> $result;
-        static FOUND: OnceLock<Option<Function>> = OnceLock::new();
-        // SAFETY: the library's function has the same type as ours.
-        let find = || shielded_slow(|| unsafe { Loaded::defining($name)?.function::<Function>($name) }).flatten();
-        FOUND.get_or_init(find).map(|function| {
+        // No lock, which a forked child could inherit closed.
+        static FOUND: AtomicUsize = AtomicUsize::new(UNSOUGHT);
+        // SAFETY: the library's function has the same type as ours, and only it or null is stored.
+        let found = unsafe {
+            if FOUND.load(Relaxed) == UNSOUGHT {
+                let function = shielded_slow(|| Loaded::defining($name)?.function::<Function>($name)).flatten();
+                FOUND.store(function.map_or(0, |function| function as usize), Relaxed);
+            }
+            std::mem::transmute::<usize, Option<Function>>(FOUND.load(Relaxed))
+        };
+        found.map(|function| {
             let before = FORWARDING.replace(true);
             // SAFETY: the program's own arguments.
             let result = unsafe { function($($argument),*) };

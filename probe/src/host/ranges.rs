@@ -52,7 +52,8 @@ impl Registry {
         if let Some(&id) = self.ranges.paths.get(&parent).and_then(|names| names.get(name)) {
             return id;
         }
-        let id = self.ranges.defined.min(OVERFLOW);
+        thread::set_up(self);
+let id = self.ranges.defined.min(OVERFLOW);
         if id < OVERFLOW {
             self.ranges.paths.entry(parent).or_default().insert(name.into(), id);
             self.definitions.push(Definition::Range {

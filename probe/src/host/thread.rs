@@ -15,6 +15,12 @@ use crate::{clock, registry};
 /// Room for a million records that the probe's thread has not yet read.
 pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(4096));
 
+/// Makes what is made on first use. `fork` waits for the registry, so no child inherits it half made.
+pub(super) fn set_up(_held: &registry::Registry) {
+    LazyLock::force(&POOL);
+    clock::stamp();
+}
+
 #[derive(Clone, Copy)]
 pub enum Kind {
     Call,
@@ -136,6 +142,7 @@ impl Thread {
         let _errno = SavedErrno::new();
         _ = LEASE.try_with(|_| ());
         let mut registry = registry::lock();
+set_up(&registry);
         let desk = registry.free_desks.pop().unwrap_or_else(|| {
             let desk = Box::leak(Box::default());
             registry.desks.push(desk);

@@ -8,7 +8,7 @@ use rocmtop_protocol::process::{self, ProcessKey};
 use rocmtop_protocol::{Aggregator, Detail, Event, Hello, Merge, Now, Status, endpoint, settings};
 
 use super::client::{Client, History, Round};
-use super::socket::Socket;
+use super::socket::{self, Socket};
 use crate::{OPTIONS, registry};
 
 /// How long the launcher may take to say what it wants. Meanwhile events wait in their rings.
@@ -71,23 +71,27 @@ impl Server {
 
     /// Takes new viewers and hears what viewers want.
     pub fn receive(&mut self) {
-        match self.listener.as_ref().map(|(listener, _)| listener.get()) {
-            Some(Some(listener)) => {
-                let streams = std::iter::from_fn(|| listener.accept().ok()).take(8).map(|(stream, _)| stream);
-                let welcome = streams.filter(|stream| {
-                    endpoint::peer_is_trusted(stream) && stream.set_nonblocking(true).is_ok()
-                });
-                self.clients.extend(welcome.map(|stream| Client::new(stream, &self.hello)));
-            }
-            // The program closed it.
-            Some(None) => {
-                self.listener = None;
-                self.listen();
-            }
-            None => {}
+        if let Some(listener) = self.listener.as_ref().and_then(|(listener, _)| listener.get()) {
+            let streams = std::iter::from_fn(|| listener.accept().ok()).take(8).map(|(stream, _)| stream);
+            let welcome = streams
+                .filter(|stream| endpoint::peer_is_trusted(stream) && stream.set_nonblocking(true).is_ok());
+            self.clients.extend(welcome.map(|stream| Client::new(stream, &self.hello)));
         }
         self.clients.iter_mut().for_each(|client| client.receive(&self.history));
         self.clients.retain(Client::is_connected);
+        if socket::one_was_taken() {
+            self.start_again();
+        }
+    }
+
+    /// Viewers keep what they were sent, so totals start afresh, as after `exec`, and nothing counts twice.
+    fn start_again(&mut self) {
+        registry::note_missing(
+            "the program closed the probe's sockets, so what it did from then on is listed as another process",
+        );
+        registry::lock().definitions.splice(..0, std::mem::take(&mut self.history.definitions));
+        (self.listener, self.clients) = Default::default();
+        *self = Self::start(self.history.last_event.max(self.hello.since + 1));
     }
 
     fn take_definitions(&mut self) {

@@ -4,7 +4,7 @@
 
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use crate::ffi::system;
 
@@ -13,6 +13,13 @@ const MAX_SOCKETS: usize = 33;
 
 /// Each open socket's number, with its inode in the high half; 0 for a free place.
 static OPEN: [AtomicU64; MAX_SOCKETS] = [const { AtomicU64::new(0) }; MAX_SOCKETS];
+
+static ONE_WAS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has closed one since the last call.
+pub fn one_was_taken() -> bool {
+    ONE_WAS_TAKEN.swap(false, SeqCst)
+}
 
 /// Sockets' inodes are 32-bit.
 fn identity(fd: RawFd) -> Option<u64> {
@@ -45,7 +52,11 @@ impl<T: AsRawFd> Socket<T> {
 
     /// `None` once the number is no longer ours.
     pub fn get(&self) -> Option<&T> {
-        self.inner.as_ref().filter(|_| is_intact(self.place))
+        if !is_intact(self.place) {
+            ONE_WAS_TAKEN.store(true, SeqCst);
+            return None;
+        }
+        self.inner.as_ref()
     }
 }
 

@@ -84,6 +84,18 @@ impl Packet {
     }
 }
 
+fn spoiled([start, end]: [u64; 2]) -> [u64; 2] {
+    static KERNELS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+    if CONFIG.spoil_every == 0 {
+        return [start, end];
+    }
+    match KERNELS.fetch_add(1, SeqCst) % (2 * CONFIG.spoil_every) {
+        0 => [0, 0],
+        place if place == CONFIG.spoil_every => [end, start],
+        _ => [start, end],
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Signal(Address);
 
@@ -92,9 +104,9 @@ impl Signal {
         self.0.at(8).atomic64().load(Acquire) as i64
     }
 
-    fn stamp(self, start: u64, end: u64) {
-        self.0.at(32).atomic64().store(clock::gpu_ticks(start), Release);
-        self.0.at(40).atomic64().store(clock::gpu_ticks(end), Release);
+    fn stamp(self, [start, end]: [u64; 2]) {
+        self.0.at(32).atomic64().store(start, Release);
+        self.0.at(40).atomic64().store(end, Release);
     }
 
     fn fire(self) {
@@ -108,7 +120,7 @@ impl Signal {
 }
 
 struct Started {
-    start: u64,
+    ticks: [u64; 2],
     end: u64,
     completion: Option<Signal>,
 }
@@ -174,7 +186,12 @@ impl Processor<'_> {
             self.back_to_back = None;
         }
         let (start, end) = if is_kernel { self.start_kernel(packet)? } else { self.pass_barrier(packet)? };
-        self.running.push(Started { start, end, completion: packet.completion() });
+        let ticks = if is_kernel {
+            spoiled([start, end].map(clock::gpu_ticks))
+        } else {
+            [start, end].map(clock::gpu_ticks)
+        };
+        self.running.push(Started { end, ticks, completion: packet.completion() });
         Ok(())
     }
 
@@ -184,10 +201,10 @@ impl Processor<'_> {
             if first.end > clock::now() {
                 return Ok(Some(first.end));
             }
-            let Started { start, end, completion } = self.running.remove(index);
+            let Started { ticks, completion, .. } = self.running.remove(index);
             let Some(signal) = completion else { continue };
             if self.profiling() {
-                signal.stamp(start, end);
+                signal.stamp(ticks);
             }
             signal.fire();
             if CONFIG.signal_ns > 0 {

@@ -25,6 +25,8 @@ pub struct Config {
     pub overlap_ns: Option<u64>,
     /// How long the packet processor stalls after firing a completion signal.
     pub signal_ns: u64,
+    /// One kernel in this many gets timestamps that are zero or reversed, by turns; 0 means none.
+    pub spoil_every: u64,
     /// One kernel in this many meets a page fault and an eviction; 0 means none.
     pub paging_every: u64,
     /// Whether kernels make the runtime allocate their scratch memory.
@@ -57,6 +59,7 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         drift_ppm: number("VGPU_DRIFT_PPM").unwrap_or(0),
         overlap_ns: number("VGPU_OVERLAP_NS"),
         signal_ns: number("VGPU_SIGNAL_NS").unwrap_or(0),
+        spoil_every: number("VGPU_SPOIL_EVERY").unwrap_or(0),
         paging_every: number("VGPU_PAGING_EVERY").unwrap_or(0),
         scratch: switch("VGPU_SCRATCH"),
         deny_counter_lock: switch("VGPU_DENY_COUNTER_LOCK"),

@@ -28,6 +28,8 @@ mod rtg;
 mod screen;
 mod sdk;
 mod silence;
+mod surroundings;
+mod survival;
 mod thread_trace;
 mod virtual_gpu;
 
