@@ -4,7 +4,7 @@
 //! own ([`worker`]) drains the rings, aggregates, and talks to viewers. It starts with the GPU runtime, so a
 //! process that never uses a GPU pays for nothing but loading this file.
 //!
-//! Nothing here links to ROCm. [`ffi`] declares its interfaces and holds all `unsafe` code.
+//! Nothing here links to ROCm or CUDA. [`ffi`] declares their interfaces and holds all `unsafe` code.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("rocmtop's probe runs on x86-64 Linux only");
@@ -12,6 +12,7 @@ compile_error!("rocmtop's probe runs on x86-64 Linux only");
 mod capture;
 mod choice;
 mod clock;
+mod cupti;
 #[allow(unsafe_code)]
 mod ffi;
 mod gpu;

@@ -15,9 +15,13 @@ pub enum Loss {
     RangeLimit,
     SdkBacklog,
     DriverEvent,
+    RecordBacklog,
+    UnknownRecord,
+    Unfinished,
+    CounterBacklog,
 }
 
-const CAUSES: [&str; Loss::DriverEvent as usize + 1] = [
+const CAUSES: [&str; Loss::CounterBacklog as usize + 1] = [
     "API calls or ranges lost: the probe's thread fell too far behind",
     "kernels, barriers or copies lost: the probe's thread fell too far behind, or signals ran out",
     "kernels, barriers or copies not timed: they shared a completion signal",
@@ -25,9 +29,13 @@ const CAUSES: [&str; Loss::DriverEvent as usize + 1] = [
     "kernels or barriers not timed: their queue was destroyed first",
     "packets of an unknown type passed on without being timed",
     "copies not timed: they were submitted as a batch",
-    "ROCTx ranges lost: too many were open at once",
+    "ranges lost: too many were open at once",
     "events from rocprofiler-sdk lost: they came faster than they were read",
     "KFD events lost: the driver dropped them",
+    "kernels, copies or calls lost: their records came faster than they were read",
+    "records of an unknown kind or version were not read",
+    "kernels or copies not timed: they had not finished when tracing ended",
+    "stretches of counter samples lost: the GPU's buffer ran over",
 ];
 
 static COUNTS: [AtomicU64; CAUSES.len()] = [const { AtomicU64::new(0) }; CAUSES.len()];

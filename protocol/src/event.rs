@@ -287,5 +287,17 @@ pub struct Registers {
     pub vector: u16,
     /// Unknown where the descriptor does not count them apart.
     pub accumulation: Option<u16>,
+    /// 0 on a chip that has no such kind; see [`Registers::scalar_count`].
     pub scalar: u16,
+}
+
+impl Registers {
+    /// For a chip that counts one kind of register.
+    pub fn of_one_kind(count: u16) -> Self {
+        Self { vector: count, accumulation: None, scalar: 0 }
+    }
+
+    pub fn scalar_count(self) -> Option<u16> {
+        Some(self.scalar).filter(|&count| count > 0)
+    }
 }

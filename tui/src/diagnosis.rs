@@ -11,7 +11,7 @@ use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{FileHeader, ProgramHeader};
 use rocmtop_protocol::{endpoint, process};
 
-use crate::launch::probe::FILE_NAME;
+use crate::launch::probe::{FILE_NAME, INJECTIONS};
 use crate::procfs;
 
 pub const HOW_TO_START: &str = "Start a program with `rocmtop -- PROGRAM` or `rocmtop --headless -- PROGRAM`, or run \
@@ -99,6 +99,15 @@ fn with_driver_problem(reason: String) -> String {
 
 /// Why a program that has ended never reported.
 pub fn after_exit() -> String {
+    let [variable, _] = INJECTIONS;
+    let tool =
+        std::env::var_os(variable).filter(|tool| !tool.is_empty() && !Path::new(tool).ends_with(FILE_NAME));
+    if let Some(tool) = tool {
+        return format!(
+            "nothing was reported. {variable} names another tool, {}, which keeps the probe out of CUDA programs; unset it",
+            tool.display()
+        );
+    }
     with_driver_problem(
         "no GPU runtime was started by the program or its children, so there is nothing to show".into(),
     )

@@ -168,6 +168,11 @@ impl Loaded {
         Some(Self(std::mem::ManuallyDrop::new(library)))
     }
 
+    /// The caller must not close it.
+    pub fn into_library(self) -> Library {
+        std::mem::ManuallyDrop::into_inner(self.0)
+    }
+
     /// # Safety
     /// `F` is the type of the function `name`.
     pub unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {

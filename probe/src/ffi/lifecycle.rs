@@ -127,6 +127,7 @@ extern "C" fn on_load() {
     // This copy of the standard library is ours alone, so a Rust program's own hook is untouched.
     std::panic::set_hook(Box::new(crate::loss::note_panic));
     super::quick_exit::find_the_next();
+    shielded_slow(super::cupti::on_load);
     if capture::start() {
         shielded_slow(super::hip::wrap_before_the_first_call);
     }

@@ -4,6 +4,7 @@
 
 mod callback_slot;
 pub mod capture;
+pub mod cupti;
 mod hip;
 mod hooks;
 pub mod hsa;

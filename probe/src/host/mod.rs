@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod functions;
+pub mod history;
 mod open;
 pub mod ranges;
 pub mod reader;

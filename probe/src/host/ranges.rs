@@ -53,7 +53,7 @@ impl Registry {
             return id;
         }
         thread::set_up(self);
-let id = self.ranges.defined.min(OVERFLOW);
+        let id = self.ranges.defined.min(OVERFLOW);
         if id < OVERFLOW {
             self.ranges.paths.entry(parent).or_default().insert(name.into(), id);
             self.definitions.push(Definition::Range {
@@ -64,7 +64,7 @@ let id = self.ranges.defined.min(OVERFLOW);
         } else if self.ranges.defined == OVERFLOW {
             self.definitions.push(Definition::Range { id, parent: None, name: "(other ranges)".into() });
             let text =
-                format!("more than {MAX_PATHS} different ROCTx ranges: the rest count as \"(other ranges)\"");
+                format!("more than {MAX_PATHS} different ranges: the rest count as \"(other ranges)\"");
             self.add_note(Note { text, incomplete: false });
         }
         self.ranges.defined = id + 1;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rocmtop_protocol::{ApiCall, Detail, Event, Id, Interval, OpenOnThread, Range};
 
 use super::arguments;
+use super::history::RangeHistory;
 use super::thread::{Desk, HostRecord, Kind, POOL};
 use crate::clock::{self, HostClock};
 use crate::registry;
@@ -45,6 +46,7 @@ impl Words {
 #[derive(Default)]
 pub struct HostReader {
     desks: Vec<(&'static Desk, Cursor, Words)>,
+    pub history: RangeHistory,
 }
 
 impl HostReader {
@@ -79,6 +81,7 @@ impl HostReader {
                         words.take(id),
                     ),
                     Kind::Range => emit(Event::Range(Range { range: id, thread, time: time() }), None),
+                    Kind::Innermost => self.history.add(thread, time().end, (correlation != 0).then_some(id)),
                     Kind::Mark => emit(Event::Mark { at: time().end, thread, range: id }, None),
                 }
             }

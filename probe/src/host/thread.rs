@@ -28,6 +28,8 @@ pub enum Kind {
     Mark,
     /// Three words of the next call's result and arguments. `thread` counts these records from 0.
     Words,
+    /// The thread's innermost range has changed. `correlation` is 0 if it has none.
+    Innermost,
 }
 
 /// Times are [`clock::stamp`]s.
@@ -49,15 +51,15 @@ pub struct HostSlot([AtomicU64; 4]);
 impl HostSlot {
     #[inline]
     fn store(&self, record: HostRecord) {
-        let who = u64::from(record.thread) << 32 | u64::from(record.id) << 2 | record.kind as u64;
+        let who = u64::from(record.thread) << 32 | u64::from(record.id) << 3 | record.kind as u64;
         let words = [who, record.correlation, record.start, record.end];
         self.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
     }
 
     pub fn load(&self) -> HostRecord {
         let [who, correlation, start, end] = self.0.each_ref().map(|cell| cell.load(Relaxed));
-        let kind = [Kind::Call, Kind::Range, Kind::Mark, Kind::Words][who as usize & 3];
-        HostRecord { kind, id: who as u32 >> 2, thread: (who >> 32) as u32, correlation, start, end }
+        let kind = [Kind::Call, Kind::Range, Kind::Mark, Kind::Words, Kind::Innermost][who as usize & 7];
+        HostRecord { kind, id: who as u32 >> 3, thread: (who >> 32) as u32, correlation, start, end }
     }
 }
 
@@ -127,7 +129,7 @@ impl Thread {
     fn push(&self, record: HostRecord) {
         let ring = &self.desk().ring;
         let is_lost = ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none();
-        if is_lost && !matches!(record.kind, Kind::Words) {
+        if is_lost && !matches!(record.kind, Kind::Words | Kind::Innermost) {
             Loss::HostBacklog.count();
         }
     }
@@ -142,7 +144,7 @@ impl Thread {
         let _errno = SavedErrno::new();
         _ = LEASE.try_with(|_| ());
         let mut registry = registry::lock();
-set_up(&registry);
+        set_up(&registry);
         let desk = registry.free_desks.pop().unwrap_or_else(|| {
             let desk = Box::leak(Box::default());
             registry.desks.push(desk);
@@ -241,6 +243,22 @@ pub fn set_range(range: Option<(Id, u64)>) {
         let shared = &thread.desk().open.range;
         shared.clear();
         range.inspect(|&(id, start)| shared.set(id, start));
+    });
+}
+
+/// Notes the innermost range for [`super::history`].
+pub fn log_range() {
+    THREAD.with(|thread| {
+        let (range, now) = (thread.range.get(), clock::stamp());
+        let (id, correlation) = (range.unwrap_or(0), range.is_some().into());
+        thread.push(HostRecord {
+            kind: Kind::Innermost,
+            id,
+            thread: thread.id(),
+            correlation,
+            start: now,
+            end: now,
+        });
     });
 }
 

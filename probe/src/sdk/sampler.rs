@@ -73,13 +73,8 @@ impl Sampler {
 }
 
 /// A GPU has one set of counters, so of the processes that share it, one samples. It keeps that turn until it ends.
-fn take_turn(agent: &Agent) -> bool {
-    let open = || {
-        File::create(
-            endpoint::socket_dir(None).ok()?.join(format!("counters-{}.lock", agent.facts.driver_id)),
-        )
-        .ok()
-    };
+pub fn take_turn(gpu: impl std::fmt::Display) -> bool {
+    let open = || File::create(endpoint::socket_dir(None).ok()?.join(format!("counters-{gpu}.lock"))).ok();
     let Some(file) = open() else { return true };
     // Never closed: by then the program may have closed it, and reused the number.
     file.try_lock().map(|()| std::mem::forget(file)).is_ok()
@@ -92,7 +87,7 @@ impl Device {
             if driver_lock::is_permission_refused(agent.facts.driver_id) {
                 return Err(NO_PERMISSION.into());
             }
-            self.passes = take_turn(agent).then(|| figures::passes(sdk, agent));
+            self.passes = take_turn(agent.facts.driver_id).then(|| figures::passes(sdk, agent));
         }
         let (Some(passes @ [_, ..]), &Ok((context, buffer))) = (self.passes.as_deref(), &self.service) else {
             return Ok(());

@@ -11,7 +11,7 @@ use crate::gpu::Backend;
 use crate::gpu::reader::DeviceReader;
 use crate::gpu::symbols::SymbolIds;
 use crate::host::reader::HostReader;
-use crate::{ffi, loss, registry, sdk};
+use crate::{cupti, ffi, loss, registry, sdk};
 
 pub const ROUND: Duration = Duration::from_millis(50);
 /// Small enough to stay in the processor's cache.
@@ -71,6 +71,7 @@ pub struct Collector {
     host: HostReader,
     device: Option<(DeviceReader, Sampler)>,
     sdk_work: sdk::work::Reader,
+    linker: Option<cupti::Linker>,
     symbol_ids: SymbolIds,
     batch: Vec<Event>,
     last_pass: u64,
@@ -92,6 +93,7 @@ impl Collector {
             host: HostReader::default(),
             device: None,
             sdk_work: Default::default(),
+            linker: None,
             symbol_ids: SymbolIds::default(),
             batch: Vec::with_capacity(BATCH_EVENTS),
             last_pass: since,
@@ -147,8 +149,17 @@ impl Collector {
         let now = self.clock.synchronize();
         let elapsed_ms = (now - std::mem::replace(&mut self.last_pass, now)) / 1_000_000;
         let mut sink = Sink { server, batch: &mut self.batch, details: Vec::new(), count: 0 };
+        // Taken first, so that the ranges around their calls are among those drained next.
+        let (linker, batches) = cupti::take();
+        self.linker = self.linker.take().or(linker);
         self.host.drain(&self.clock, &mut |event, detail| sink.push_detailed(event, detail));
-        if sdk::joined().is_some() {
+        if let Some(linker) = &mut self.linker {
+            for batch in batches {
+                linker
+                    .add(batch, &mut self.host.history, &mut self.symbol_ids, &mut |event| sink.push(event));
+            }
+        }
+        if sdk::joined().is_some() || self.linker.is_some() {
             sdk::inbox::take().into_iter().for_each(|(event, detail)| sink.push_detailed(event, detail));
         }
         if let Some((reader, _)) = &mut self.device {
@@ -175,6 +186,11 @@ impl Collector {
                 reader.report_progress(&mut |event| sink.push(event));
                 running = reader.running(&self.clock, &mut self.symbol_ids);
                 open = reader.now(&self.clock, &mut self.symbol_ids);
+            }
+            if let Some(linker) = &self.linker {
+                linker.report_progress(&self.symbol_ids, &mut running, &mut open, &mut |event| {
+                    sink.push(event)
+                });
             }
             open.threads = self.host.open(&self.clock);
             let (lost, status) = losses_and_status(now, running);

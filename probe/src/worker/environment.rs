@@ -5,9 +5,11 @@ use std::path::Path;
 
 use rocmtop_protocol::process::read_text;
 
-const VARIABLES: [&str; 19] = [
+const VARIABLES: [&str; 23] = [
     "AMD_",
-    "CUDA_VISIBLE",
+    "CUBLAS_",
+    "CUDA_",
+    "CUDNN_",
     "DEBUG_CLR_",
     "DEBUG_HIP_",
     "GPU_",
@@ -25,10 +27,23 @@ const VARIABLES: [&str; 19] = [
     "TENSILE_",
     "TORCH_",
     "TORCHINDUCTOR_",
+    "TRITON_",
+    "XLA_",
 ];
-/// Traces get passed around. The last is rocmtop's own doing.
-const PRIVATE: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "HSA_TOOLS_LIB"];
-const LIBRARIES: [&str; 6] = ["libamd", "libhip", "libhsa", "libMIOpen", "librccl", "libroc"];
+/// Traces get passed around. The last two are rocmtop's own doing.
+const PRIVATE: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "HSA_TOOLS_LIB", "INJECTION64"];
+const LIBRARIES: [&str; 10] = [
+    "libamd",
+    "libcublas",
+    "libcuda",
+    "libcudnn",
+    "libnccl",
+    "libhip",
+    "libhsa",
+    "libMIOpen",
+    "librccl",
+    "libroc",
+];
 const MAX_SETTINGS: usize = 256;
 const MAX_VALUE_BYTES: usize = 512;
 

@@ -49,6 +49,13 @@ pub fn start(backend: Option<&'static Backend>) {
     }
 }
 
+/// For a back end that hooks no runtime. One that does may be there already.
+pub fn start_without_hooks() {
+    if THREAD.get().is_none() {
+        start(None);
+    }
+}
+
 fn run() {
     while !has_finished() {
         if HANDOVER.load(SeqCst) == ASKED {
@@ -113,6 +120,7 @@ pub fn stop_making_signals() {
 /// Sends the last figures.
 pub fn finish() {
     crate::sdk::wind_down();
+    crate::cupti::wind_down();
     crate::capture::finish();
     FINISHED.store(true, SeqCst);
     if let Some(collector) = collector_in_time(true).and_then(|mut collector| collector.take()) {

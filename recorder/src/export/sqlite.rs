@@ -98,7 +98,7 @@ impl Writer {
                     symbol
                         .registers
                         .map_or([None; 3], |counts| {
-                            [Some(counts.vector), counts.accumulation, Some(counts.scalar)]
+                            [Some(counts.vector), counts.accumulation, counts.scalar_count()]
                         })
                         .map(cell),
                 );

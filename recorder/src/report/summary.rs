@@ -189,7 +189,7 @@ impl Launch {
             scratch_bytes,
             vgprs: registers.map(|registers| registers.vector),
             agprs: registers.and_then(|registers| registers.accumulation),
-            sgprs: registers.map(|registers| registers.scalar),
+            sgprs: registers.and_then(Registers::scalar_count),
         }
     }
 

@@ -4,6 +4,7 @@ mod compile;
 mod conda;
 mod debian;
 pub mod device_log;
+pub mod nvidia;
 pub mod readers;
 mod runtime;
 mod workspace;

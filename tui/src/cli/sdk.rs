@@ -79,8 +79,9 @@ pub struct TraceParameters {
 
 fn parse_names(list: &str) -> Result<String, String> {
     let names: Vec<_> = list.split([',', ' ']).filter(|name| !name.is_empty()).collect();
-    let is_name =
-        |name: &&str| name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+    let is_name = |name: &&str| {
+        name.chars().all(|character| character.is_ascii_alphanumeric() || "_.".contains(character))
+    };
     if names.is_empty() || !names.iter().all(is_name) {
         return Err(
             "write names of counters with commas between them; `rocmtop doctor --counters` lists them".into(),

@@ -15,6 +15,8 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use crate::cli::Cli;
 
 pub const FILE_NAME: &str = "librocmtop_probe.so";
+/// Where NVIDIA's driver and NVTX look for a tool.
+pub const INJECTIONS: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
 static LIBRARY: &[u8] = include_bytes!(env!("PROBE_LIBRARY"));
 static SDK_ENTRY: &[u8] = include_bytes!(env!("SDK_ENTRY_LIBRARY"));
 
@@ -80,6 +82,10 @@ pub fn variables(
             .filter(|entry| !entry.is_empty() && !entry.ends_with(FILE_NAME.as_bytes()));
         kept.map(<[u8]>::to_vec).collect()
     };
+    // Each names a single library, so a user's own stays.
+    let is_free = |name: &&str| others(name, b"").is_empty();
+    let injections = INJECTIONS.into_iter().filter(is_free).map(|name| (name, probe.into()));
+    let injections: Vec<_> = injections.collect();
     let probe = vec![probe.as_os_str().as_bytes().to_vec()];
     // Sanitizers insist on being preloaded first. The first HSA tool is the one next to the device.
     let preloads = [others("LD_PRELOAD", b" :"), probe.clone()].concat().join(&b':');
@@ -89,5 +95,5 @@ pub fn variables(
         ("HSA_TOOLS_LIB", OsString::from_vec(tools)),
         (settings::SOCKET_DIR, socket_dir.into()),
     ];
-    places.into_iter().chain(cli.probe.variables()).chain(cli.sdk.variables()).collect()
+    places.into_iter().chain(injections).chain(cli.probe.variables()).chain(cli.sdk.variables()).collect()
 }

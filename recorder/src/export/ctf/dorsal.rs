@@ -98,9 +98,9 @@ impl Dorsal {
         let [grid, group] = shape
             .sides()
             .map_or([UNKNOWN; 2], |(grid, group)| [product(grid), product(group.map(Into::into))]);
-        let [vector, scalar] = symbol
-            .registers
-            .map_or([UNKNOWN; 2], |registers| [registers.vector.into(), registers.scalar.into()]);
+        let [vector, scalar] = symbol.registers.map_or([UNKNOWN; 2], |registers| {
+            [registers.vector.into(), registers.scalar_count().map_or(UNKNOWN, Into::into)]
+        });
         let which = [U32(self.dispatch), U32(kernel.gpu.into())];
         let whose = [
             U32(kernel.queue.into()),

@@ -156,7 +156,9 @@ fn env_injects_the_probe_from_a_shell_or_a_directory() {
     let probe = probe.canonicalize().unwrap().display().to_string();
     assert_eq!(
         plain,
-        format!("LD_PRELOAD={probe}\nHSA_TOOLS_LIB={probe}\nROCMTOP_SOCKET_DIR={mounted}\nROCMTOP_API=hip\n")
+        format!(
+            "LD_PRELOAD={probe}\nHSA_TOOLS_LIB={probe}\nROCMTOP_SOCKET_DIR={mounted}\nCUDA_INJECTION64_PATH={probe}\nNVTX_INJECTION64_PATH={probe}\nROCMTOP_API=hip\n"
+        )
     );
     assert!(scene.run(&["rocmtop", "env"]).stdout.contains(".so theirs.so'"));
 }

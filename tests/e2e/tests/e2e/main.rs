@@ -8,6 +8,7 @@ mod attach;
 mod bounds;
 mod capture;
 mod commands;
+mod cupti;
 mod depth;
 mod diff;
 mod exactness;

@@ -1,0 +1,89 @@
+//! The CUPTI back end, over a stand-in for CUPTI. NVTX is NVIDIA's own.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use rocmtop_e2e::Scene;
+use rocmtop_testbed::nvidia;
+use serde_json::Value;
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| nvidia::stand_in_program().unwrap());
+
+/// Returns the summary, and what the program wrote to its standard error.
+fn run(scene: &Scene, mode: &str) -> (Value, String) {
+    let run = scene.run(&["rocmtop", "--summary=json", "--", PROGRAM.to_str().unwrap(), mode]);
+    (serde_json::from_str(&run.stdout).unwrap(), run.stderr)
+}
+
+fn column(rows: &Value, field: &str) -> Vec<(String, u64)> {
+    let cell = |row: &Value| (row["name"].as_str().unwrap().to_owned(), row[field].as_u64().unwrap());
+    let mut cells: Vec<_> = rows.as_array().unwrap().iter().map(cell).collect();
+    cells.sort();
+    cells
+}
+
+fn warns(summary: &Value, words: &str) -> bool {
+    summary["complete"] == false && summary["warnings"].to_string().contains(words)
+}
+
+#[test]
+fn kernels_calls_and_ranges_arrive_linked() {
+    for mode in ["plain", "quick-exit"] {
+        let (summary, _) = run(&Scene::any(), mode);
+        assert_eq!(summary["complete"], true, "{}", summary["warnings"]);
+        assert_eq!(
+            column(&summary["kernels"], "total_ns"),
+            [("backward()".into(), 3_500_000), ("forward()".into(), 1_500_000)]
+        );
+        assert_eq!(column(&summary["api"], "calls"), [("cudaLaunchKernel".into(), 10)]);
+        assert_eq!(column(&summary["ranges"], "gpu_ns"), [("load".into(), 0), ("step".into(), 5_000_000)]);
+        let cause = &summary["gpus"][0]["idle_causes"][0];
+        assert_eq!((cause["cause"].as_str(), cause["detail"].as_str()), (Some("host"), Some("load")));
+    }
+}
+
+#[test]
+fn the_programs_own_profiler_gets_every_record_from_its_start() {
+    for (mode, ours, theirs) in [("profiler-first", 0, 10), ("profiler-later", 6, 4)] {
+        let (summary, stderr) = run(&Scene::any(), mode);
+        assert!(warns(&summary, "stepped aside"), "{}", summary["warnings"]);
+        assert_eq!(column(&summary["kernels"], "calls").iter().map(|(_, calls)| calls).sum::<u64>(), ours);
+        assert!(stderr.contains(&format!("own records: {theirs}\n")), "{stderr}");
+    }
+}
+
+#[test]
+fn dropped_and_unknown_records_are_counted() {
+    let (summary, _) = run(&Scene::any(), "losses");
+    assert!(
+        warns(&summary, "7 kernels, copies or calls lost") && warns(&summary, "1 records of an unknown kind"),
+        "{summary}"
+    );
+    assert_eq!((&summary["lost_events"], column(&summary["kernels"], "calls").len()), (&8.into(), 3));
+
+    let (summary, _) = run(Scene::any().set("VERSION", "140000"), "plain");
+    assert!(warns(&summary, "CUPTI version 140000"), "{}", summary["warnings"]);
+    assert_eq!((&summary["lost_events"], column(&summary["kernels"], "calls").len()), (&20.into(), 0));
+}
+
+#[test]
+fn a_users_own_injection_stays() {
+    let mut scene = Scene::any();
+    scene
+        .set("CUDA_INJECTION64_PATH", "/their tools/tool.so")
+        .set("NVTX_INJECTION64_PATH", "/outer/librocmtop_probe.so");
+    let run = scene.run(&[
+        "rocmtop",
+        "--summary",
+        "--",
+        "sh",
+        "-c",
+        "echo $CUDA_INJECTION64_PATH, $NVTX_INJECTION64_PATH >&2",
+    ]);
+    assert!(
+        run.stderr.contains("/their tools/tool.so, /") && !run.stderr.contains("/outer/"),
+        "{}",
+        run.stderr
+    );
+    assert!(run.stderr.contains("CUDA_INJECTION64_PATH names another tool"), "{}", run.stderr);
+}

@@ -1,0 +1,143 @@
+// With LIBRARY, as much of CUPTI as the probe uses, writing records through NVIDIA's header. Without, a program that
+// "launches" through it, and enters the probe as NVIDIA's driver does.
+#include <cupti_activity.h>
+#include <dlfcn.h>
+#include <nvtx3/nvToolsExt.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <set>
+#include <string>
+
+// Takes that long, and leaves a kernel's record and its call's.
+extern "C" void launch(const char* name, unsigned microseconds);
+extern "C" void leave_unknown_record();
+extern "C" void drop_records(size_t count);
+
+#ifdef LIBRARY
+namespace {
+std::mutex& turn = *new std::mutex;
+std::set<int>& enabled = *new std::set<int>;
+CUpti_BuffersCallbackRequestFunc lend;
+CUpti_BuffersCallbackCompleteFunc give_back;
+uint8_t* buffer;
+size_t size, used, dropped;
+uint32_t correlation;
+bool has_subscriber;
+
+uint64_t now() {
+  timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  return time.tv_sec * 1'000'000'000ul + time.tv_nsec;
+}
+
+void flush() {
+  if (buffer) give_back(nullptr, 0, buffer, size, used);
+  buffer = nullptr;
+  used = 0;
+}
+
+template <typename Record>
+void leave(Record record, CUpti_ActivityKind kind) {
+  size_t max_records;
+  if (used + sizeof record > size) flush();
+  if (!buffer) lend(&buffer, &size, &max_records);
+  std::memcpy(buffer + used, &record, sizeof record);
+  __atomic_store_n(reinterpret_cast<uint32_t*>(buffer + used), kind, __ATOMIC_RELEASE);
+  used += sizeof record;
+}
+
+size_t size_of(const CUpti_Activity* record) {
+  return record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL ? sizeof(CUpti_ActivityKernel10) : sizeof(CUpti_ActivityAPI);
+}
+}  // namespace
+
+#define LOCKED(...)             \
+  {                             \
+    std::lock_guard held(turn); \
+    __VA_ARGS__;                \
+    return CUPTI_SUCCESS;       \
+  }
+
+void launch(const char* name, unsigned microseconds) {
+  std::lock_guard held(turn);
+  CUpti_ActivityAPI call{.cbid = 211, .start = now(), .processId = uint32_t(getpid()), .threadId = uint32_t(gettid())};
+  CUpti_ActivityKernel10 kernel{.start = call.end = now(), .end = call.end + microseconds * 1000ul, .name = name};
+  call.correlationId = kernel.correlationId = ++correlation;
+  while (now() < kernel.end) {
+  }
+  if (enabled.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) leave(kernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+  if (enabled.count(CUPTI_ACTIVITY_KIND_RUNTIME)) leave(call, CUPTI_ACTIVITY_KIND_RUNTIME);
+}
+
+void leave_unknown_record() {
+  std::lock_guard held(turn);
+  leave(CUpti_ActivityAPI{}, CUPTI_ACTIVITY_KIND_JIT);
+}
+
+void drop_records(size_t count) {
+  std::lock_guard held(turn);
+  dropped += count;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t* start, size_t bytes, CUpti_Activity** record) {
+  uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + size_of(*record) : start;
+  if (next >= start + bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  *record = reinterpret_cast<CUpti_Activity*>(next);
+  return CUPTI_SUCCESS;
+}
+
+extern "C" CUptiResult cuptiGetVersion(uint32_t* version) LOCKED(*version = std::atoi(std::getenv("VERSION") ?: "130001"))
+CUptiResult cuptiGetTimestamp(uint64_t* time) LOCKED(*time = now())
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) LOCKED()
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) LOCKED(enabled.insert(kind))
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) LOCKED(enabled.erase(kind))
+CUptiResult cuptiActivityFlushAll(uint32_t) LOCKED(flush())
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) LOCKED(*count = dropped, dropped = 0)
+CUptiResult cuptiActivityRegisterCallbacks(decltype(lend) first, decltype(give_back) second) LOCKED(lend = first, give_back = second)
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) LOCKED(has_subscriber = false)
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*)
+    LOCKED(if (has_subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; has_subscriber = true)
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain, uint32_t function, const char** name)
+    LOCKED(if (function != 211) return CUPTI_ERROR_INVALID_PARAMETER; *name = "cudaLaunchKernel_v7000")
+
+#else
+static uint8_t own_buffer[4096];
+static int own_records;
+
+static void start_own_profiler() {
+  auto lend = [](uint8_t** buffer, size_t* size, size_t*) { *buffer = own_buffer, *size = sizeof own_buffer; };
+  auto count = [](CUcontext, uint32_t, uint8_t* buffer, size_t, size_t used) {
+    if (buffer != own_buffer) std::abort();
+    for (CUpti_Activity* record = nullptr; !cuptiActivityGetNextRecord(buffer, used, &record);) own_records++;
+  };
+  if (cuptiActivityRegisterCallbacks(lend, count) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) std::abort();
+}
+
+int main(int, char** arguments) {
+  std::string mode = arguments[1];
+  if (mode == "profiler-first") start_own_profiler();
+  void* tool = dlopen(std::getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
+  reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
+
+  nvtxDomainHandle_t domain = nvtxDomainCreateA("library");
+  nvtxEventAttributes_t loading{.version = NVTX_VERSION, .size = sizeof loading, .messageType = NVTX_MESSAGE_TYPE_REGISTERED};
+  loading.message.registered = nvtxDomainRegisterStringW(domain, L"load");
+  for (int step = 0; step < 5; step++) {
+    if (mode == "profiler-later" && step == 3) start_own_profiler();
+    nvtxDomainRangePushEx(domain, &loading);
+    usleep(40'000);
+    nvtxDomainRangePop(domain);
+    nvtxRangePushA("step");
+    launch("_Z7forwardv", 300);
+    launch("_Z8backwardv", 700);
+    nvtxRangePop();
+  }
+  if (mode == "losses") leave_unknown_record(), drop_records(7), launch("last", 1);
+  if (mode == "quick-exit") _exit(0);
+  if (mode.starts_with("profiler")) cuptiActivityFlushAll(0), std::fprintf(stderr, "own records: %d\n", own_records);
+}
+#endif
