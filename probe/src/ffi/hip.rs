@@ -27,7 +27,8 @@ const API_DOMAIN: u32 = 3;
 const DECLINE: c_int = 1;
 const MAX_OPERATIONS: u32 = 1024;
 /// The releases, as major and minor, on which [`CallData`] has been measured.
-const KNOWN_LAYOUTS: [(i32, i32); 3] = [(6, 3), (6, 4), (7, 2)];
+const KNOWN_LAYOUTS: [(i32, i32); 4] = [(6, 1), (6, 3), (6, 4), (7, 2)];
+const FIRST_WITH_A_TABLE: (i32, i32) = (6, 1);
 /// HIP 6.3's table has about 450, and no other table in the library comes near.
 const MIN_TABLE_FUNCTIONS: usize = 400;
 /// Other threads may have passed the table before it was wrapped, and be waiting for HIP to initialize.
@@ -63,7 +64,7 @@ struct Wrapped {
 struct Tracer {
     library: Loaded,
     slot: CallbackSlot,
-    /// Set by the first callback. `None` if we must not touch this HIP.
+    /// Set by the first callback. `None` if the callback must not time anything.
     wrapped: OnceLock<Option<Wrapped>>,
 }
 
@@ -174,7 +175,13 @@ impl Tracer {
             version_of(&raw mut version);
             let (major, minor) = (version / 10_000_000, version / 100_000 % 100);
             registry::lock().runtime = format!("HIP {major}.{minor}");
-            if !KNOWN_LAYOUTS.contains(&(major, minor)) {
+            if (major, minor) < FIRST_WITH_A_TABLE {
+                registry::note(format!(
+                    "HIP {major}.{minor} is too old for API timing, which needs 6.1. Kernels are still timed"
+                ));
+                return None;
+            }
+            if !KNOWN_TABLES.contains(&(major as u32)) {
                 turn_off(&format!("the callback layout of HIP {major}.{minor} is not known to this rocmtop"));
                 return None;
             }
@@ -182,6 +189,13 @@ impl Tracer {
                 turn_off("HIP's dispatch table was not found, or another tool has changed it");
                 return None;
             };
+            if !KNOWN_LAYOUTS.contains(&(major, minor)) {
+                registry::note_missing(format!(
+                    "on this build of HIP {major}.{minor}, the program's first HIP call is not timed"
+                ));
+                wrap(table);
+                return None;
+            }
             let ids: HashMap<&str, Id> = HIP.names().zip(HIP.first_id..).collect();
             let operation = |id: u32| {
                 let name = CStr::from_ptr(name_of(id).as_ref()?).to_str().ok()?;

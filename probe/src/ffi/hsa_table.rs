@@ -24,7 +24,13 @@ pub struct Root {
 pub struct Tables {
     root: usize,
     parts: [(Table, &'static [AtomicUsize]); 2],
+    is_of_rocm_5_2: bool,
 }
+
+/// ROCm 5 put two functions into the middle of AMD's table, and more near its end, under one version.
+const ADDED_AFTER_5_2: std::ops::Range<usize> = 16..18;
+const SLOTS_IN_5_2: usize = 48;
+const LAST_AS_IN_5_2: usize = 48;
 
 impl Tables {
     /// # Safety
@@ -33,10 +39,14 @@ impl Tables {
         // SAFETY: the caller's duty. Each table states its size, and its slots follow its header.
         unsafe {
             let Root { header, core, amd } = &*root;
-            // Within a major version, slots are only ever appended.
-            if !matches!(header.major, 2 | 3) || (**core).major != 2 || (**amd).major != 2 {
+            let is_of_rocm_5_2 =
+                header.major == 1 && (**amd).bytes as usize == size_of::<Header>() + 8 * SLOTS_IN_5_2;
+            // From ROCm 6 on, slots are only ever appended within a major version.
+            if !is_of_rocm_5_2
+                && (!matches!(header.major, 2 | 3) || (**core).major != 2 || (**amd).major != 2)
+            {
                 return Err(format!(
-                    "its dispatch table has version {}; ROCm 6 and 7 have 2 or 3",
+                    "its dispatch table has version {}; those of ROCm 5.2, 6 and 7 are known",
                     header.major
                 ));
             }
@@ -44,12 +54,24 @@ impl Tables {
                 let count = ((*table).bytes as usize).saturating_sub(size_of::<Header>()) / 8;
                 std::slice::from_raw_parts(table.add(1).cast::<AtomicUsize>(), count)
             };
-            Ok(Self { root: root as usize, parts: [(HSA_CORE, slots(*core)), (HSA_AMD, slots(*amd))] })
+            Ok(Self {
+                root: root as usize,
+                parts: [(HSA_CORE, slots(*core)), (HSA_AMD, slots(*amd))],
+                is_of_rocm_5_2,
+            })
         }
     }
 
     fn slot(&self, name: &str) -> Option<&'static AtomicUsize> {
-        self.parts.iter().find_map(|&(table, slots)| slots.get(table.slot_of(name)?))
+        let [(core, core_slots), (amd, amd_slots)] = self.parts;
+        match amd.slot_of(name) {
+            None => core_slots.get(core.slot_of(name)?),
+            Some(slot) if !self.is_of_rocm_5_2 || slot < ADDED_AFTER_5_2.start => amd_slots.get(slot),
+            Some(slot) if (ADDED_AFTER_5_2.end..=LAST_AS_IN_5_2).contains(&slot) => {
+                amd_slots.get(slot - ADDED_AFTER_5_2.len())
+            }
+            Some(_) => None,
+        }
     }
 
     /// What the slot holds; `None` if this runtime is too old to have it.
@@ -79,6 +101,8 @@ impl Tables {
     }
 
     pub fn time_every_function(&self) {
-        self.parts.iter().for_each(|&(table, slots)| thunks::wrap(table, slots));
+        let [(core, core_slots), (amd, amd_slots)] = self.parts;
+        thunks::wrap(core, core_slots);
+        thunks::wrap(amd, if self.is_of_rocm_5_2 { &amd_slots[..ADDED_AFTER_5_2.start] } else { amd_slots });
     }
 }

@@ -119,9 +119,8 @@ pub fn assert_kernels_match(summary: &Value, log: &[Work]) {
 /// As [`assert_kernels_match`], and nothing is lost or amiss.
 #[track_caller]
 pub fn assert_exact(summary: &Value, log: &[Work]) {
-    assert_eq!(
-        (&summary["complete"], &summary["lost_events"], &summary["warnings"]),
-        (&json!(true), &json!(0), &json!([]))
-    );
+    let mut warnings = list(summary, "warnings").to_vec();
+    warnings.retain(|warning| !warning.as_str().unwrap().contains("is too old for API timing"));
+    assert_eq!((&summary["complete"], &summary["lost_events"], warnings), (&json!(true), &json!(0), vec![]));
     assert_kernels_match(summary, log);
 }

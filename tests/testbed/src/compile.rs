@@ -112,12 +112,22 @@ impl Build {
         }
         // conda-forge's runtime comes without HIP's headers.
         let has_headers = runtime.prefix.join("include/hip/hip_runtime.h").exists();
-        let headers = if has_headers { runtime.prefix.clone() } else { debian::prefix()? };
+        let headers = match &*runtime.name {
+            // Its own need device libraries of its time.
+            "5.2.3" => Runtime::of_version("5.7.1")?.prefix,
+            _ if has_headers => runtime.prefix.clone(),
+            _ => debian::prefix()?,
+        };
         command
             .arg("-isystem")
             .arg(headers.join("include"))
             .arg("-I")
             .arg(repository().join("assets/examples"));
+        // For ROCTx, which older runtimes come without.
+        command.arg("-idirafter").arg(debian::prefix()?.join("include"));
+        if is_hip && runtime.name.starts_with("5.") {
+            command.arg("-mcode-object-version=4");
+        }
         command.args(["-std=c++17", "-O2", "-fPIC", "-Wall", "-D__HIP_PLATFORM_AMD__", "-c"]);
         command.args(&self.flags).arg(&self.source);
         Ok(command)

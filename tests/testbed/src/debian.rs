@@ -47,6 +47,28 @@ pub fn prefix() -> Result<PathBuf> {
     })
 }
 
+/// The ROCm of another suite, with that suite's C library. It must have `version` of HIP's `library`.
+pub fn older_prefix(suite: &str, library: &str, version: &str) -> Result<PathBuf> {
+    made_once(&format!("rocm-{version}"), suite, |prefix| {
+        eprintln!("Unpacking ROCm {version} from Debian {suite} into {}", prefix.display());
+        let state = prefix.join("apt");
+        let apt = private_apt(&state, &[suite])?;
+        let packages = [library, "libamdhip64-dev", "libhsa-runtime-dev", "libc6", "libstdc++6"];
+        let libraries =
+            libraries_in(&run(apt(&["--simulate", "--no-install-recommends", "install"]).args(packages))?);
+        let wanted = format!("{library}={version}");
+        ensure!(
+            libraries.iter().any(|each| each.starts_with(&wanted)),
+            "Debian {suite} no longer offers ROCm {version}"
+        );
+        run(apt(&["download"]).args(libraries))?;
+        extract(&state, &state.join("root"))?;
+        fs::rename(state.join("root/usr/lib/x86_64-linux-gnu"), prefix.join("lib"))?;
+        fs::rename(state.join("root/usr/include"), prefix.join("include"))?;
+        Ok(fs::remove_dir_all(&state)?)
+    })
+}
+
 /// Debian 12's Open MPI, OpenSSH server and Prometheus, unpacked with the libraries that they need. The C and C++
 /// libraries are the system's.
 pub fn services() -> Result<PathBuf> {
@@ -83,7 +105,7 @@ fn mirror() -> Result<String> {
 }
 
 /// Makes commands for an apt that has read these suites' lists, and downloads into `state`.
-fn private_apt(state: &Path, suites: &[&str]) -> Result<impl Fn(&[&str]) -> Command> {
+fn private_apt<'a>(state: &'a Path, suites: &[&str]) -> Result<impl Fn(&[&str]) -> Command + use<'a>> {
     ensure!(Path::new(KEYRING).exists(), "{KEYRING} is missing; install debian-archive-keyring");
     for directory in ["lists/partial", "cache/archives/partial", "packages"] {
         fs::create_dir_all(state.join(directory))?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::{conda, debian};
 
@@ -13,16 +13,39 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    pub const VERSIONS: [&str; 7] = ["5.2.3", "5.7.1", "6.0.2", "6.1.0", "6.3.3", "6.4.3", "7.2"];
+
     pub fn rocm_6_3() -> Result<Self> {
-        Ok(Self { name: "6.3.3".into(), prefix: conda::prefix()? })
+        Self::of_version("6.3.3")
     }
 
     pub fn rocm_7_2() -> Result<Self> {
-        Ok(Self { name: "7.2".into(), prefix: debian::prefix()? })
+        Self::of_version("7.2")
     }
 
-    /// The installation that `ROCM_PATH` names.
+    /// One of [`Runtime::VERSIONS`].
+    pub fn of_version(version: &str) -> Result<Self> {
+        let prefix = match version {
+            "5.2.3" => debian::older_prefix("bookworm", "libamdhip64-5", version),
+            "5.7.1" => debian::older_prefix("trixie", "libamdhip64-5", version),
+            "6.0.2" | "6.1.0" => conda::install(
+                &format!("rocm-{version}"),
+                &format!("ROCm {version}"),
+                &[&format!("hip-runtime-amd={version}")],
+            ),
+            "6.3.3" => conda::prefix(),
+            "6.4.3" => debian::older_prefix("sid", "libamdhip64-6", version),
+            "7.2" => debian::prefix(),
+            _ => bail!("ROCm {version} is none of {}", Self::VERSIONS.join(", ")),
+        };
+        Ok(Self { name: version.into(), prefix: prefix? })
+    }
+
+    /// The version that `ROCMTOP_TEST_ROCM` names, or the installation that `ROCM_PATH` does.
     pub fn chosen() -> Result<Option<Self>> {
+        if let Ok(version) = std::env::var("ROCMTOP_TEST_ROCM") {
+            return Self::of_version(&version).map(Some);
+        }
         let Some(prefix) = std::env::var_os("ROCM_PATH").filter(|path| !path.is_empty()) else {
             return Ok(None);
         };
@@ -40,7 +63,7 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// What the tests run on: `ROCM_PATH` alone if it is set.
+    /// What the tests run on: the chosen one alone, if there is one.
     pub fn all() -> Result<Vec<Self>> {
         Ok(match Self::chosen()? {
             Some(chosen) => vec![chosen],
