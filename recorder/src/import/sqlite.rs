@@ -1,6 +1,6 @@
 //! Opens a database without changing it, and tells rocpd's from rpd's.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -39,13 +39,24 @@ fn open(path: &Path) -> rusqlite::Result<Connection> {
     Ok(database)
 }
 
+/// Its pages times their size, so that what only begins like a database cannot fill the disk.
+fn stated_bytes(header: &[u8; 100]) -> Option<u64> {
+    let page = u64::from(header[16]) << 8 | u64::from(header[17]) << 16;
+    let pages = u32::from_be_bytes(*header[28..].first_chunk()?);
+    (page.is_power_of_two() && pages > 0).then(|| page * u64::from(pages))
+}
+
 pub fn read(mut input: Input, reading: &mut Reading<'_>, progress: &Progress) -> Outcome {
     let mut copy;
     let (path, unread_bytes) = match input.plain_file.clone() {
         Some(path) => (path.clone(), files::size(&path)),
         None => {
             copy = tempfile::NamedTempFile::new()?;
-            io::copy(&mut input, &mut copy)?;
+            let mut header = [0; 100];
+            input.read_exact(&mut header)?;
+            let rest =
+                input.by_ref().take(stated_bytes(&header).ok_or(Refusal::NotATrace)?.saturating_sub(100));
+            io::copy(&mut header.chain(rest), &mut copy)?;
             (copy.path().to_owned(), 0)
         }
     };

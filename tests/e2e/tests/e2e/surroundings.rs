@@ -104,6 +104,6 @@ open("block.rocmtop", "wb").write(b"\x89rocmtop" + struct.pack("<II", 2, 8) + le
             is_marked || (finished.status == 2 && finished.stderr.starts_with("rocmtop: ")),
             "{file}: {finished:?}"
         );
-        println!("{}", finished.stderr);
+        assert!(!finished.stderr.contains("os error"), "{file} ran into a limit: {finished:?}");
     }
 }
