@@ -60,8 +60,8 @@ impl<S> Pool<S> {
     fn take(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
         crate::worker::wake();
         // In a forked child the channel may be halfway through a send, and a receiver would wait for its end.
-let spare = (!crate::worker::has_finished()).then(|| self.spare.1.try_recv().ok());
-spare.flatten().or_else(|| self.make(make_slot))
+        let spare = (!crate::worker::has_finished()).then(|| self.spare.1.try_recv().ok());
+        spare.flatten().or_else(|| self.make(make_slot))
     }
 
     fn make(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {

@@ -20,6 +20,21 @@ pub const API_ARGS: &str = "ROCMTOP_API_ARGS";
 pub const FLIGHT_RECORDER: &str = "ROCMTOP_FLIGHT_RECORDER";
 pub const DEFAULT_FLIGHT_BYTES: usize = 16 << 20;
 
+/// The share of kernels to time, as [`parse_duty`] reads it.
+pub const DUTY: &str = "ROCMTOP_DUTY";
+/// Among a process's settings, if it times only one in so many kernels.
+pub const DUTY_SETTING: &str = "kernels for each one timed";
+pub const MAX_ONE_IN: u64 = 100;
+
+/// From a percentage to the nearest "one in so many".
+pub fn parse_duty(text: &str) -> Result<u64, String> {
+    let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let allowed = percent.filter(|&percent| percent == 100.0 || (1.0..=50.0).contains(&percent));
+    allowed
+        .map(|percent| (100.0 / percent).round() as u64)
+        .ok_or_else(|| format!("{text:?} is neither 100% nor from 1% to 50%; write it like 10%"))
+}
+
 /// rtg_tracer's rule, by which `on` is false.
 pub fn is_true(text: &str) -> bool {
     text.starts_with(['t', 'T', 'y', 'Y', '1', '2', '3', '4', '5', '6', '7', '8', '9'])

@@ -112,6 +112,18 @@ impl Merge for Tallies {
 }
 
 impl Tallies {
+    /// Turns the sums of a sample of the kernels into estimates for all. Its gaps mean nothing, and are dropped.
+    pub fn scale_kernels(&mut self, one_in: u64) {
+        let (kernels, barriers) = (self.kernels.clone(), self.barriers.clone());
+        let streams = std::mem::take(&mut self.breakdown).streams;
+        for _ in 1..one_in {
+            merge_maps(&mut self.kernels, &kernels);
+            merge_maps(&mut self.barriers, &barriers);
+        }
+        (0..one_in).for_each(|_| merge_maps(&mut self.breakdown.streams, &streams));
+        self.ranges.values_mut().for_each(|range| range.gpu_ns = range.gpu_ns.saturating_mul(one_in));
+    }
+
     pub fn merge_all_but_kernels(&mut self, later: &Self) {
         merge_maps(&mut self.api, &later.api);
         merge_maps(&mut self.ranges, &later.ranges);

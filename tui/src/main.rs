@@ -38,7 +38,10 @@ fn main() -> ExitCode {
         Some(Command::ThreadTrace(arguments)) => commands::thread_trace::run(&cli, arguments),
         Some(Command::Capture(arguments)) => commands::capture::run(&cli, arguments),
         Some(Command::Replay(arguments)) => commands::replay::run(arguments),
-        Some(Command::Doctor) => commands::doctor::run(&cli),
+        Some(Command::Doctor { overhead }) => commands::doctor::run(&cli, *overhead),
+        Some(Command::InternalStorm { library, result }) => {
+            commands::overhead::storm(library, result).map(|()| 0)
+        }
         Some(Command::Completions { shell }) => commands::manual::completions(*shell),
         Some(Command::Man) => commands::manual::man(),
         Some(Command::InternalDispatch { library }) => ffi::hip::fill_a_buffer(library).map(|()| 0),

@@ -5,6 +5,7 @@
 
 mod backlog;
 pub mod devices;
+mod duty;
 pub mod gate;
 mod lane;
 pub mod loans;
@@ -40,6 +41,7 @@ pub struct Backend {
     pub queues: Queues,
     pub symbols: Symbols,
     pub loans: Loans,
+    pub duty: duty::Duty,
     pool: Pool<Slot>,
     /// Any thread may copy. The runtime serializes them on a lock of its own anyway.
     copies: Ring,
@@ -55,6 +57,7 @@ impl Backend {
             queues: Queues::new(),
             symbols: Symbols::default(),
             loans: Loans::new(),
+            duty: duty::Duty::read(),
             pool: Pool::new(MAX_CHUNKS),
             copies: Ring::default(),
             copy_turn: Mutex::new(()),

@@ -183,7 +183,7 @@ impl Backend {
     pub fn intercept(&self, state: &QueueState, packet: &mut Packet, index: u64) -> bool {
         let work = match packet.meaning() {
             Meaning::Padding => return false,
-            _ if !self.is_timing() => return true,
+            _ if !self.is_timing() || !self.duty.times(state.number.load(Relaxed), index) => return true,
             Meaning::Kernel { object, shape } => Work::Kernel { object, epoch: self.symbols.epoch(), shape },
             // The SDK's own share their signals, and cannot be told from the program's.
             Meaning::Barrier if crate::sdk::serializes() => return true,

@@ -202,6 +202,10 @@ impl DeviceReader {
             now.collectives_enqueued +=
                 (at_head + collectives.count(backend, &state.ring, &lane.cursor, counts)) as u64;
         }
+        // Counts of a sample would make ranks look out of step.
+        if backend.duty.one_in > 1 {
+            (now.collectives_enqueued, now.collectives_completed) = (0, 0);
+        }
         now
     }
 }

@@ -2,17 +2,19 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocmtop_protocol::{Definition, Event};
+use rocmtop_protocol::{Definition, Event, GpuIndex, Id};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::gpu::reader::{DeviceReader, Traffic};
 use crate::registry;
 
-pub const OWN_COUNTERS: usize = 4;
+pub const OWN_COUNTERS: usize = 5;
 const COUNTERS: [(&str, &str); OWN_COUNTERS] = [
     ("memory_held", "B"),
     ("kernels_in_flight", "kernels"),
     ("launch_rate", "kernels/s"),
     ("copy_bandwidth", "B/s"),
+    ("probe_cpu", "%"),
 ];
 
 pub fn define() {
@@ -24,25 +26,48 @@ pub fn define() {
     registry::lock().definitions.extend(definitions);
 }
 
+/// The share of a core that the probe's thread takes. Only that thread may ask.
+#[derive(Default)]
+pub struct OwnCost {
+    /// The time, and the thread's CPU time then.
+    last: Option<(u64, u64)>,
+}
+
+impl OwnCost {
+    /// A sample belongs to a GPU, so it goes to one that the process uses.
+    pub fn sample(&mut self, gpu: GpuIndex, now: u64) -> Option<Event> {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        let used = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+        let (then, used_then) = self.last.replace((now, used))?;
+        let value = 100.0 * used.saturating_sub(used_then) as f64 / now.saturating_sub(then).max(1) as f64;
+        Some(Event::Sample { at: now, gpu, counter: OWN_COUNTERS as Id - 1, value })
+    }
+}
+
 pub struct Sampler {
+    cost: OwnCost,
     at: u64,
     traffic: Vec<Traffic>,
 }
 
 impl Sampler {
     pub fn new(reader: &DeviceReader, now: u64) -> Self {
-        Self { at: now, traffic: reader.traffic.clone() }
+        Self { cost: OwnCost::default(), at: now, traffic: reader.traffic.clone() }
     }
 
     pub fn sample(&mut self, reader: &DeviceReader, now: u64, emit: &mut impl FnMut(Event)) {
         let earlier = std::mem::replace(self, Self::new(reader, now));
+        self.cost = earlier.cost;
+        let first = reader.backend.devices.all().iter().find(|device| device.is_used());
+        first.and_then(|device| self.cost.sample(device.gpu.index, now)).into_iter().for_each(&mut *emit);
         let seconds = now.saturating_sub(earlier.at).max(1) as f64 / 1e9;
         let devices = reader.backend.devices.all().iter().zip(self.traffic.iter().zip(earlier.traffic));
         for (device, (traffic, earlier)) in devices.filter(|(device, _)| device.is_used()) {
+            let scale = reader.backend.duty.one_in as f64;
             let values = [
                 device.bytes_held.load(Relaxed) as f64,
-                traffic.kernels_submitted.saturating_sub(traffic.kernels_retired) as f64,
-                (traffic.kernels_submitted - earlier.kernels_submitted) as f64 / seconds,
+                traffic.kernels_submitted.saturating_sub(traffic.kernels_retired) as f64 * scale,
+                (traffic.kernels_submitted - earlier.kernels_submitted) as f64 * scale / seconds,
                 (traffic.bytes_copied - earlier.bytes_copied) as f64 / seconds,
             ];
             for (counter, value) in (0..).zip(values) {

@@ -125,7 +125,7 @@ impl Analysis {
             streams: streams(session),
             processes,
             ranges: shares(ranges).into_iter().filter(|range| range.total_ns > 0).collect(),
-            communication: Communication { total_ns, exposed_ns: exposed },
+            communication: Communication { total_ns, exposed_ns: exposed.filter(|_| session.one_in() == 1) },
         }
     }
 }

@@ -70,7 +70,9 @@ impl Summary {
     }
 
     fn add_idle_of_processes(&mut self, session: &Session) {
-        for (row, process) in self.processes.iter_mut().zip(&session.processes) {
+        for (row, process) in
+            self.processes.iter_mut().zip(&session.processes).filter(|(_, process)| process.one_in == 1)
+        {
             let causes = idle::of_process(session, process);
             row.idle_causes = causes
                 .map(|(gpu, cause)| ProcessIdle { gpu: index_of(&session.names, gpu), cause })
@@ -118,6 +120,7 @@ impl Summary {
             schema: 1,
             duration_ns: scope.period.duration(),
             complete: tallies.lost == 0 && !notes.iter().any(|note| note.incomplete),
+            estimated: session.one_in() > 1,
             lost_events: tallies.lost,
             warnings: notes.into_iter().map(|note| note.text).collect(),
             processes: session
@@ -223,6 +226,8 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
     let (barriers, copies) =
         (tallies.barriers.get(&id), tallies.copies.iter().filter(|(kind, _)| kind.gpu == Some(id)));
 
+    let busy_ns = occupancy.map(|occupancy| session.estimate_busy_ns(occupancy, occupancy.span_ns()));
+    let whole = occupancy.filter(|_| session.one_in() == 1);
     let users = session.processes.iter().filter(|process| process.has_used(id)).collect::<Vec<_>>();
     GpuRow {
         host: host.into(),
@@ -231,11 +236,12 @@ fn gpu_row(session: &Session, scope: &Scope, id: GpuIndex, host: &str, gpu: &Gpu
         name: gpu.name.clone(),
         architecture: gpu.architecture.clone(),
         span_ns: occupancy.map(Occupancy::span_ns),
-        busy_ns: occupancy.map(|occupancy| occupancy.busy_ns),
-        busy_percent: occupancy.and_then(|occupancy| percent(occupancy.busy_ns, occupancy.span_ns())),
-        gaps: occupancy.map(gap_rows),
-        idle_causes: occupancy
-            .map(|occupancy| idle::causes(session, &users, &tallies.breakdown, id, occupancy)),
+        busy_ns,
+        busy_percent: busy_ns
+            .zip(occupancy)
+            .and_then(|(busy_ns, occupancy)| percent(busy_ns, occupancy.span_ns())),
+        gaps: whole.map(gap_rows),
+        idle_causes: whole.map(|occupancy| idle::causes(session, &users, &tallies.breakdown, id, occupancy)),
         users: users.len(),
         barrier_calls: barriers.map_or(0, |timing| timing.calls),
         barrier_ns: barriers.map_or(0, |timing| timing.total_ns),
@@ -268,6 +274,7 @@ fn process_row(session: &Session, process: &Process, standstill: Option<Standsti
             .filter(|runtime| !runtime.is_empty()),
         backend: process.settings.get(sdk::BACKEND_SETTING).cloned(),
         settings: process.settings.clone(),
+        probe_cpu_percent: probe_cpu_percent(&session.names, process),
         kernels: Vec::new(),
         in_flight: now::in_flight(&session.names, process),
         open: now::open(&session.names, process),
@@ -277,6 +284,18 @@ fn process_row(session: &Session, process: &Process, standstill: Option<Standsti
         liveness: process.liveness,
         label: session.label(process),
     }
+}
+
+fn probe_cpu_percent(names: &Names, process: &Process) -> Option<f64> {
+    let own = process
+        .tallies
+        .counters
+        .iter()
+        .filter(|((_, counter), _)| &*names.counters.get(*counter).0 == "probe_cpu");
+    let (sum, samples) =
+        own.fold((0.0, 0), |(sum, samples), (_, tally)| (sum + tally.sum, samples + tally.samples));
+    // Rounded, so that the order of the sum does not show.
+    (samples > 0).then(|| (sum / samples as f64 * 100.0).round() / 100.0)
 }
 
 fn counter_rows(names: &Names, process: &Process) -> Vec<CounterRow> {

@@ -10,7 +10,7 @@ use crate::units;
 
 /// The probe samples these by itself.
 pub fn is_processes_own(counter: &str) -> bool {
-    ["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth"].contains(&counter)
+    ["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth", "probe_cpu"].contains(&counter)
 }
 
 /// A counter's value, for people.

@@ -30,6 +30,8 @@ pub struct Summary {
     pub schema: u32,
     pub duration_ns: u64,
     pub complete: bool,
+    /// Whether kernels' counts and times, and busy time, are scaled up from a sample.
+    pub estimated: bool,
     pub lost_events: u64,
     pub warnings: Vec<String>,
     pub processes: Vec<ProcessRow>,
@@ -84,6 +86,8 @@ pub struct ProcessRow {
     /// What timed its kernels.
     pub backend: Option<String>,
     pub settings: BTreeMap<String, String>,
+    /// The mean share of a core that the probe's thread took.
+    pub probe_cpu_percent: Option<f64>,
     pub kernels: Vec<KernelRow>,
     pub in_flight: Vec<InFlight>,
     pub open: Option<Vec<OpenRow>>,

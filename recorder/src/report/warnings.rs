@@ -22,6 +22,11 @@ pub fn collect(session: &Session, scope: &Scope) -> Vec<Note> {
         );
     }
     let mut missing = |text: String| notes.push(Note { text, incomplete: true });
+    if let one_in @ 2.. = session.one_in() {
+        missing(format!(
+            "ESTIMATES: 1 kernel in {one_in} was timed, and kernels' figures and busy time are scaled up from those. Gaps and their causes are unknown"
+        ));
+    }
     for (id, (_, gpu)) in (0..).zip(&session.names.gpus) {
         let (track, index) = (Track::Kernels(id), gpu.index);
         match scope.occupancy.get(&track) {

@@ -61,7 +61,10 @@ pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
             finding.remedy
         )?;
     }
-    Ok(())
+    let costs = summary.processes.iter().filter_map(|process| process.probe_cpu_percent);
+    costs.reduce(f64::max).map_or(Ok(()), |share| {
+        writeln!(out, "\nThe probe's thread took up to {share:.1}% of a core in a process")
+    })
 }
 
 /// Whether a process died, or ended with work in flight.

@@ -45,6 +45,8 @@ pub struct Process {
     pub now: Option<Now>,
     pub liveness: Liveness,
     pub settings: BTreeMap<String, String>,
+    /// It times one in so many kernels.
+    pub one_in: u64,
     translation: Translation,
     supplement: Option<Box<Supplement>>,
     occupancy: BTreeMap<Track, Occupancy>,
@@ -130,6 +132,7 @@ impl Session {
             supplement: None,
             liveness: Liveness::Running,
             settings: BTreeMap::new(),
+            one_in: 1,
             occupancy: BTreeMap::new(),
             complete_until: BTreeMap::new(),
         });
@@ -165,7 +168,10 @@ impl Session {
                 for (track, occupancy) in update.occupancy {
                     process.occupancy.insert(process.translation.track(names, track), occupancy);
                 }
-                let tallies = process.translation.tallies(names, update.tallies);
+                let mut tallies = process.translation.tallies(names, update.tallies);
+                if process.one_in > 1 {
+                    tallies.scale_kernels(process.one_in);
+                }
                 process.tallies.merge(&tallies);
                 return Added::Tallies(Box::new(tallies));
             }
@@ -175,7 +181,11 @@ impl Session {
                 return Added::Status;
             }
             Message::Goodbye => process.liveness = Liveness::Ended,
-            Message::Settings(settings) => process.settings = settings,
+            Message::Settings(all) => {
+                let one_in = all.get(settings::DUTY_SETTING).and_then(|text| text.parse::<u64>().ok());
+                (process.one_in, process.settings) =
+                    (one_in.unwrap_or(1).clamp(1, settings::MAX_ONE_IN), all);
+            }
             Message::Hello(_)
             | Message::Events(_)
             | Message::Details(_)
@@ -260,6 +270,19 @@ impl Session {
                 if self.users(gpu) == 1 { self.occupancy(track, true)? } else { own.widened_to(window) };
             Some((gpu, own))
         })
+    }
+
+    /// Above 1, kernels' figures are estimates from one in so many.
+    pub fn one_in(&self) -> u64 {
+        self.processes.iter().map(|process| process.one_in).max().unwrap_or(1)
+    }
+
+    /// From that of the kernels that were timed.
+    pub fn estimate_busy_ns(&self, occupancy: &Occupancy, span_ns: u64) -> u64 {
+        match self.one_in() {
+            1 => occupancy.busy_ns,
+            one_in => occupancy.busy_ns.saturating_mul(one_in).min(span_ns),
+        }
     }
 
     /// How many processes have run a kernel on it.

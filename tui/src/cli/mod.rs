@@ -86,7 +86,7 @@ pub struct Cli {
     pub format: Option<export::Format>,
 
     /// Record the recent past when this happens: gap=TIME, kernel=TIME, signal (SIGUSR1) or signal=USR2; repeatable
-    #[arg(long, value_name = "EVENT", value_delimiter = ',', conflicts_with_all = ["files", "demo", "range", "skip", "count"])]
+    #[arg(long, value_name = "EVENT", value_delimiter = ',', conflicts_with_all = ["files", "demo", "range", "skip", "count", "duty"])]
     pub record_on: Vec<Trigger>,
 
     /// Make at most this many such recordings
@@ -155,13 +155,19 @@ pub enum Command {
         plain: bool,
     },
     /// Say what will work on this machine, and why not the rest; with --counters, list the hardware counters
-    Doctor,
+    Doctor {
+        /// Also measure what timing every kernel costs on this GPU
+        #[arg(long)]
+        overhead: bool,
+    },
     /// Print a script that completes rocmtop's arguments in a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
     Man,
     #[command(hide = true)]
     InternalDispatch { library: PathBuf },
+    #[command(hide = true)]
+    InternalStorm { library: PathBuf, result: PathBuf },
     #[command(hide = true)]
     InternalRelay,
 }

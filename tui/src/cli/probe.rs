@@ -37,6 +37,10 @@ pub struct ProbeOptions {
     /// How much of the past each process keeps for a recording; 0 for none [default: 16MiB]
     #[arg(long, global = true, value_name = "SIZE", env = settings::FLIGHT_RECORDER, value_parser = settings::parse_flight_bytes)]
     flight_recorder: Option<usize>,
+
+    /// Time only this share of the kernels, such as 10%, and show estimates
+    #[arg(long, value_name = "PERCENT", env = settings::DUTY, value_parser = settings::parse_duty, global = true)]
+    pub duty: Option<u64>,
 }
 
 impl ProbeOptions {
@@ -76,6 +80,7 @@ impl ProbeOptions {
             (settings::HSA_API_FILTER, hsa.keep),
             (settings::HSA_API_FILTER_OUT, hsa.drop),
             (settings::API_ARGS, arguments.then(|| "1".into())),
+            (settings::DUTY, self.duty.map(|one_in| format!("{}%", 100.0 / one_in as f64))),
             (settings::FLIGHT_RECORDER, self.flight_recorder.map(|bytes| bytes.to_string())),
         ];
         variables.into_iter().filter_map(|(name, value)| Some((name, value?.into()))).collect()

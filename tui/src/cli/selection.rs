@@ -33,7 +33,7 @@ pub struct Selection {
     count: Option<u64>,
 
     /// Give figures per step: a range, or else a kernel, that runs once a step
-    #[arg(long, value_name = "REGEX")]
+    #[arg(long, value_name = "REGEX", conflicts_with = "duty")]
     pub step: Option<Regex>,
 }
 

@@ -40,7 +40,7 @@ impl Checks {
     }
 }
 
-pub fn run(cli: &Cli) -> Result<u8> {
+pub fn run(cli: &Cli, measures_overhead: bool) -> Result<u8> {
     let mut checks = Checks::default();
     let shown = |path: &PathBuf| path.display().to_string();
     let library = checks.check("probe", probe::unpack(), shown);
@@ -63,7 +63,7 @@ pub fn run(cli: &Cli) -> Result<u8> {
     let gpus = checks
         .check("driver", driver, |()| "/dev/kfd is open to this user".into())
         .and_then(|()| checks.check("GPUs", gpus(), |chips| chips.join(", ")));
-    let hip = crate::ffi::hip::find();
+    let (hip, mut overhead) = (crate::ffi::hip::find(), None);
     match &hip {
         Some(path) => Checks::line("ok", "HIP", &shown(path)),
         None => Checks::line(
@@ -90,11 +90,18 @@ pub fn run(cli: &Cli) -> Result<u8> {
         summary.iter().filter_map(backend).for_each(|name| Checks::line("ok", "back end", name));
         if summary.is_some() {
             check_sdk(cli, &hip, &mut checks)?;
+            overhead = measures_overhead.then(|| super::overhead::measure(cli, &hip));
         }
     } else {
         Checks::line("skip", "dispatch", "needs all of the above");
     }
     Checks::line("ok", "recordings", "rocmtop FILE and rocmtop --demo need no GPU");
+    if measures_overhead {
+        let table = overhead.unwrap_or_else(|| Err(anyhow!("it needs a dispatch that works")));
+        checks
+            .check("overhead", table, |_| "measured".into())
+            .map_or(Ok(()), |table| output::print(table.as_bytes()))?;
+    }
     Ok(checks.failed.into())
 }
 

@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod env;
 pub mod export;
 pub mod manual;
+pub mod overhead;
 mod plan;
 pub mod replay;
 pub mod thread_trace;

@@ -177,12 +177,12 @@ impl Live {
         for (&gpu, timeline) in &mut self.timelines {
             slice.occupancy.entry(gpu).or_default().append(&timeline.settle(present));
         }
-        if slice.period.duration() >= SLICE_NS {
+        if let span_ns @ SLICE_NS.. = slice.period.duration() {
             for (&gpu, occupancy) in &slice.occupancy {
                 self.history
                     .entry(gpu)
                     .or_default()
-                    .push(Bin { busy_ns: occupancy.busy_ns, span_ns: slice.period.duration() });
+                    .push(Bin { busy_ns: session.estimate_busy_ns(occupancy, span_ns), span_ns });
             }
             for (&key, tally) in &slice.tallies.counters {
                 if !is_processes_own(&session.names.counters.get(key.1).0) {

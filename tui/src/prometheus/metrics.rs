@@ -81,8 +81,13 @@ impl Metrics {
 
     fn busy_ns(&mut self, session: &Session, gpu: GpuIndex) -> u64 {
         let track = Track::Kernels(gpu);
-        let whole = session.occupancy(track, true).map(|occupancy| occupancy.busy_ns);
-        let (is_whole, now_ns) = (whole.is_some(), whole.unwrap_or_else(|| session.busy_ns_seen(track)));
+        let whole = session
+            .occupancy(track, true)
+            .map(|occupancy| session.estimate_busy_ns(&occupancy, occupancy.span_ns()));
+        let (is_whole, now_ns) = (
+            whole.is_some(),
+            whole.unwrap_or_else(|| session.busy_ns_seen(track).saturating_mul(session.one_in())),
+        );
         let busy = self.busy.entry(gpu).or_insert(Busy { is_whole, ..Busy::default() });
         if std::mem::replace(&mut busy.is_whole, is_whole) != is_whole {
             busy.counted_ns = now_ns;

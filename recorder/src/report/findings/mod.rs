@@ -50,6 +50,9 @@ fn total(values: impl Iterator<Item = u64>) -> u64 {
 
 /// `kinds` follows the session's processes.
 pub(super) fn of(session: &Session, kinds: &[Kinds]) -> Vec<Finding> {
+    if session.one_in() > 1 {
+        return Vec::new();
+    }
     let spans = session.processes.iter().flat_map(|process| session.own_occupancy(process));
     let (span_ns, busy_ns) = spans.fold((0_u64, 0_u64), |(span_ns, busy_ns), (_, own)| {
         (span_ns.saturating_add(own.span_ns()), busy_ns.saturating_add(own.busy_ns))

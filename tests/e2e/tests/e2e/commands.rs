@@ -79,12 +79,29 @@ fn doctor_runs_a_dispatch_through_the_probe() {
     let mut scene = Scene::on(Runtime::rocm_6_3().unwrap());
     let prefix = scene.runtime.prefix.clone();
     let doctor = scene.set("ROCM_PATH", prefix).set("VGPU_COUNT", "2").run(&["rocmtop", "doctor"]);
-    let kernels = of_kind(&scene.device_log(), "kernel").len();
+    // The dispatch runs a second time, to look for the SDK.
+    let kernels = of_kind(&scene.device_log(), "kernel").len() / 2;
     assert!(
         kernels > 0 && doctor.succeeded().stdout.contains(&format!("the probe timed {kernels} kernels")),
         "{doctor:?}"
     );
     assert!(doctor.stdout.contains("gfx90a, gfx90a"));
+}
+
+/// The device stalls after each signal, and only timing gives these kernels one.
+#[test]
+fn doctor_finds_what_a_signal_costs_the_device() {
+    let mut scene = Scene::on(Runtime::rocm_6_3().unwrap());
+    let prefix = scene.runtime.prefix.clone();
+    scene.set("ROCM_PATH", prefix).set("VGPU_SIGNAL_NS", "20000").unset("VGPU_LOG");
+    let doctor = scene.run(&["rocmtop", "doctor", "--overhead"]);
+    let row =
+        doctor.succeeded().stdout.lines().find_map(|line| line.strip_prefix("to launch and run it")).unwrap();
+    let watched = row.split_whitespace().nth(1).unwrap();
+    assert!(
+        watched.ends_with("ms") || watched.trim_end_matches("µs").parse::<f64>().unwrap() >= 20.0,
+        "{doctor:?}"
+    );
 }
 
 #[test]

@@ -194,6 +194,10 @@ fn copies_and_the_processes_counters() {
         let most = |name: &str| named(&summary, "counters", name)["max"].as_f64().unwrap();
         assert!((64.0..100.0).contains(&(most("memory_held") / 1048576.0)), "{}", summary["counters"]);
         assert!(most("copy_bandwidth") > 0.0 && most("launch_rate") > 0.0);
+        assert!(
+            (0.01..=most("probe_cpu"))
+                .contains(&summary["processes"][0]["probe_cpu_percent"].as_f64().unwrap())
+        );
     });
 }
 
@@ -217,4 +221,31 @@ fn a_kernels_shape_and_resources_on_cdna_and_rdna() {
             assert!((400..450).contains(&number(&launch["scratch_bytes"])), "{launch}");
         }
     });
+}
+
+#[test]
+fn a_duty_of_a_tenth_times_a_tenth_and_estimates_the_whole() {
+    on_each_runtime(|scene| {
+        let options = ["--duty", "10%", "--record", "run.rocmtop"];
+        let (summary, finished) =
+            scene.profile_with(&options, &[&scene.program("launch_storm"), "40000", "500"]);
+        let log = scene.device_log();
+        let kernels = of_kind(&log, "kernel");
+        let ran_ns: u64 = kernels.iter().map(|kernel| kernel.end - kernel.start).sum();
+        for summary in [summary, scene.read(&["run.rocmtop"])] {
+            let (row, gpu) = (&summary["kernels"][0], &summary["gpus"][0]);
+            for (estimate, truth) in
+                [(&row["calls"], 40_001), (&row["total_ns"], ran_ns), (&gpu["busy_ns"], ran_ns)]
+            {
+                assert!(
+                    number(estimate).abs_diff(truth) < truth / 10,
+                    "{estimate} for {truth}: {finished:?}"
+                );
+            }
+            assert!(summary["estimated"] == true && gpu["gaps"].is_null() && gpu["idle_causes"].is_null());
+            assert_warns(&summary, "ESTIMATES: 1 kernel in 10");
+        }
+        assert!((3900..4100).contains(&crate::recordings::kernels_in(&scene.path("run.rocmtop")).len()));
+    });
+    Scene::any().run(&["rocmtop", "--duty", "70%", "--", "true"]).failed_with(2, "write it like 10%");
 }

@@ -34,7 +34,7 @@ fn run(scene: &Scene, options: &[&str], mode: &str, count: &str) -> Value {
 }
 
 fn hardware_counters(summary: &Value) -> Vec<&Value> {
-    let own = ["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth"];
+    let own = ["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth", "probe_cpu"];
     list(summary, "counters").iter().filter(|row| !own.contains(&row["name"].as_str().unwrap())).collect()
 }
 

@@ -53,7 +53,15 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, figures: &Figures, machines: &[Ma
         let headline = Line::from(vec![
             format!("GPU{:<2}", gpu.index).bold(),
             Span::raw(format!("{:<14}", format::fit(name, 14))),
-            format!("{:>6}", or_unknown(gpu.busy_percent, format::percent)).bold(),
+            format!(
+                "{:>6}",
+                or_unknown(gpu.busy_percent, |share| if figures.summary.estimated {
+                    format!("~{share:.0}%")
+                } else {
+                    format::percent(share)
+                })
+            )
+            .bold(),
             Span::raw(" busy  "),
             Span::raw(telemetry.unwrap_or_default()),
         ]);

@@ -88,7 +88,9 @@ pub fn notes(frame: &mut Frame<'_>, area: Rect, summary: &Summary, scroll: usize
     let processes = summary.processes.iter().map(|process| {
         let rank = process.rank.map_or(String::new(), |rank| format!(", rank {rank}"));
         let by = process.backend.as_ref().map_or(String::new(), |name| format!(" by {name}"));
-        let runtime = format!("{}{by}", process.runtime.as_deref().unwrap_or(format::UNKNOWN));
+        let cost =
+            process.probe_cpu_percent.map_or(String::new(), |share| format!(", probe {share:.1}% of a core"));
+        let runtime = format!("{}{by}{cost}", process.runtime.as_deref().unwrap_or(format::UNKNOWN));
         Line::raw(
             printable(&format!(
                 "pid {} on {}{rank}, {runtime}: {}",
