@@ -98,6 +98,7 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) LOCKED(enabled.erase(k
 CUptiResult cuptiActivityFlushAll(uint32_t) LOCKED(flush())
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) LOCKED(*count = dropped, dropped = 0)
 CUptiResult cuptiActivityRegisterCallbacks(decltype(lend) first, decltype(give_back) second) LOCKED(lend = first, give_back = second)
+CUptiResult cuptiFinalize() LOCKED(std::fputs("finalized\n", stderr))
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) LOCKED(has_subscriber = false)
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*)
     LOCKED(if (has_subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; has_subscriber = true)
@@ -117,8 +118,16 @@ static void start_own_profiler() {
   if (cuptiActivityRegisterCallbacks(lend, count) || cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)) std::abort();
 }
 
+static void subscribe_to_another_copy() {
+  void* copy = dlopen(std::getenv("OTHER_CUPTI"), RTLD_NOW);
+  auto subscribe = reinterpret_cast<decltype(&cuptiSubscribe)>(dlsym(copy, "cuptiSubscribe"));
+  std::fprintf(stderr, "subscribed: %d\n", subscribe(nullptr, nullptr, nullptr));
+}
+
 int main(int, char** arguments) {
   std::string mode = arguments[1];
+  // Only this program's own search path has it.
+  if (mode == "open-by-name") return !dlopen("libbeside.so", RTLD_NOW);
   if (mode == "profiler-first") start_own_profiler();
   void* tool = dlopen(std::getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
   reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
@@ -128,6 +137,7 @@ int main(int, char** arguments) {
   loading.message.registered = nvtxDomainRegisterStringW(domain, L"load");
   for (int step = 0; step < 5; step++) {
     if (mode == "profiler-later" && step == 3) start_own_profiler();
+    if (mode == "another-copy" && step == 3) subscribe_to_another_copy();
     nvtxDomainRangePushEx(domain, &loading);
     usleep(40'000);
     nvtxDomainRangePop(domain);

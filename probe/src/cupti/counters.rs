@@ -18,11 +18,11 @@ const TICK: Duration = Duration::from_millis(50);
 /// The hardware's counters are narrow, so they are read often, and the readings of a tick are averaged.
 const INTERVAL_NS: usize = 5_000_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Figure {
     name: &'static str,
     unit: &'static str,
-    metric: &'static str,
+    metric: String,
 }
 
 /// A name may have several metrics. A chip gets the first of each that fits into its one pass.
@@ -120,17 +120,28 @@ fn note_failure(gpu: GpuIndex, reason: &str) {
     registry::note_missing(format!("no hardware counters on GPU{gpu}: {reason}{remedy}"));
 }
 
+/// A plain count would be one for each interval, which means nothing to the user, so it becomes a rate.
+fn named(name: &'static str) -> Figure {
+    let (unit, rest) = match name.rsplit_once('.').map(|(_, last)| last) {
+        None => ("/s", ".sum.per_second"),
+        Some("sum" | "avg" | "min" | "max") => ("/s", ".per_second"),
+        Some("per_second") => ("/s", ""),
+        Some(last) if last.starts_with("pct") => ("%", ""),
+        Some(_) => ("", ""),
+    };
+    Figure { name, unit, metric: format!("{name}{rest}") }
+}
+
 fn plan(chip: &Chip, figures: &[Figure]) -> Outcome<Plan> {
-    chip.plan(&figures.iter().map(|figure| figure.metric).collect::<Vec<_>>())
+    chip.plan(&figures.iter().map(|figure| figure.metric.as_str()).collect::<Vec<_>>())
 }
 
 fn begin(cupti: &'static Cupti, device: usize) -> Outcome<(Sampling, Vec<Figure>)> {
     let chip = Chip::of(cupti, device)?;
-    let named = OPTIONS.sdk.counters.iter().flatten().map(|name| Figure { name, unit: "", metric: name });
-    let mut figures: Vec<_> = named.collect();
+    let mut figures: Vec<_> = OPTIONS.sdk.counters.iter().flatten().map(|name| named(name)).collect();
     if figures.is_empty() {
         for (name, unit, metric) in DEFAULTS {
-            let wider = [&figures[..], &[Figure { name, unit, metric }]].concat();
+            let wider = [&figures[..], &[Figure { name, unit, metric: metric.into() }]].concat();
             if figures.iter().all(|figure| figure.name != name) && plan(&chip, &wider).is_ok() {
                 figures = wider;
             }

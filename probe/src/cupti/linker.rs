@@ -1,7 +1,5 @@
 //! Turns records into events on the probe's thread, and gives each piece of work the call that asked for it.
 
-use std::collections::VecDeque;
-
 use foldhash::HashMap;
 use rocmtop_protocol::*;
 
@@ -32,7 +30,7 @@ pub struct Linker {
     symbols: HashMap<(u64, u16), Id>,
     launches: Vec<(u32, Origin)>,
     /// Each with the time when it was read.
-    waiting: VecDeque<(u64, Work)>,
+    waiting: Vec<(u64, Work)>,
     /// By device and stream.
     last_ends: HashMap<(u32, u32), u64>,
     complete_until: u64,
@@ -50,7 +48,7 @@ impl Linker {
             names: HashMap::default(),
             symbols: HashMap::default(),
             launches: vec![Default::default(); LAUNCHES],
-            waiting: VecDeque::new(),
+            waiting: Vec::new(),
             last_ends: HashMap::default(),
             complete_until: 0,
             running: None,
@@ -67,6 +65,11 @@ impl Linker {
         emit: &mut impl FnMut(Event),
     ) {
         let Batch { at, reading, names, gpus, own_threads, is_last } = batch;
+        if !self.has_calls && !ranges.is_empty() {
+            registry::note_missing(
+                "ranges have no GPU time: on this GPU only its call places a kernel; leave out --api none",
+            );
+        }
         self.names.extend(names);
         self.own_threads = own_threads;
         for (place, gpu) in gpus.into_iter().enumerate() {
@@ -82,21 +85,23 @@ impl Linker {
                 Record::Call(call) => self.add_call(call, ranges, emit),
                 Record::Work(work) => {
                     self.last_ends.insert((work.device, work.stream), work.time.end);
-                    self.waiting.push_back((at, work));
+                    self.waiting.push((at, work));
                 }
             }
-            while let Some(&(_, work)) =
-                self.waiting.front().filter(|(_, work)| self.launch_of(work).is_some())
-            {
-                self.waiting.pop_front();
-                emit(self.event(work, ids));
+            // Work is recorded just before its call.
+            let linked =
+                self.waiting.iter().rev().take_while(|(_, work)| self.launch_of(work).is_some()).count();
+            let first = self.waiting.len() - linked;
+            for place in first..self.waiting.len() {
+                emit(self.event(self.waiting[place].1, ids));
             }
+            self.waiting.truncate(first);
         }
         for (read_at, work) in std::mem::take(&mut self.waiting) {
             if is_last || !self.has_calls || read_at + PATIENCE_NS <= at || self.launch_of(&work).is_some() {
                 emit(self.event(work, ids));
             } else {
-                self.waiting.push_back((read_at, work));
+                self.waiting.push((read_at, work));
             }
         }
         self.complete_until =
@@ -108,7 +113,8 @@ impl Linker {
     fn add_call(&mut self, call: Call, ranges: &RangeHistory, emit: &mut impl FnMut(Event)) {
         let Call { is_driver, function, thread, correlation, time, .. } = call;
         let function = self.functions.get(is_driver, function);
-        if function.enqueues {
+        // Other calls do some work of their own, such as clearing what they allocate.
+        if function.enqueues || self.waiting.last().is_some_and(|(_, work)| work.correlation == correlation) {
             let origin = Origin {
                 enqueued: time.start,
                 thread,

@@ -17,10 +17,10 @@ mod tracing;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 use std::thread::Thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rocmtop_protocol::sdk::BACKEND_SETTING;
-use rocmtop_protocol::{Gpu, now_ns};
+use rocmtop_protocol::{Gpu, now_ns, settings};
 
 use self::functions::Functions;
 pub use self::linker::Linker;
@@ -31,9 +31,10 @@ use crate::ffi::cupti::driver::Driver;
 use crate::ffi::cupti::tripwire;
 use crate::ffi::system;
 use crate::loss::Loss;
-use crate::{OPTIONS, host, lock, registry, worker};
+use crate::{OPTIONS, host, lock, options, registry, worker};
 
 const TICK: Duration = Duration::from_millis(25);
+const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
 /// That wait for the probe's thread.
 const MAX_RECORDS: usize = 1 << 20;
 const STEPPED_ASIDE: &str = "the program started its own profiler, and CUPTI serves only one, so rocmtop stepped aside: \
@@ -97,6 +98,9 @@ pub fn start() {
 }
 
 fn note_what_is_not_here() {
+    if options::read(settings::DUTY, settings::parse_duty).is_some_and(|one_in| one_in > 1) {
+        registry::note("--duty needs an AMD GPU, so every kernel is timed; --api none lowers the cost here");
+    }
     let sdk = &OPTIONS.sdk;
     for (is_wanted, what) in [
         (OPTIONS.keeps_arguments, "arguments of calls"),
@@ -121,7 +125,8 @@ fn begin() -> Outcome<Functions> {
     }
     let functions = Functions::new(|is_driver, number| cupti.function_name(is_driver, number));
     *tracing = Some(Tracing::begin(cupti, &functions).map_err(off)?);
-    if !tripwire::arm(cupti) {
+    tripwire::watch(cupti);
+    if !tripwire::arm() {
         registry::note(
             "this system does not let rocmtop notice a profiler of the program's own; do not start one",
         );
@@ -173,8 +178,8 @@ fn collect_the_rest(tracing: &mut Tracing) {
     send(tracing.collect(true), true);
 }
 
-/// The program is about to use CUPTI itself, on this thread.
-pub fn step_aside() {
+/// The program is about to call this function of CUPTI's, on this thread.
+pub fn step_aside(function: usize) {
     HAS_RIVAL.store(true, SeqCst);
     // In a forked child, the lock may belong to a thread that it does not have.
     if !worker::is_in_this_process() {
@@ -186,8 +191,18 @@ pub fn step_aside() {
         registry::note_missing(STEPPED_ASIDE);
         counters::stop();
         tracing.stop_recording();
+        let to_another_copy = !tracing.shares(function);
+        // Kernels in flight write their times to memory that our copy frees when it lets go.
+        let deadline = Instant::now() + DRAIN_PATIENCE;
+        while to_another_copy && Instant::now() < deadline {
+            send(tracing.collect(false), false);
+            if tracing.is_drained() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
         collect_the_rest(&mut tracing);
-        tracing.hand_over();
+        tracing.hand_over(to_another_copy);
     }
 }
 

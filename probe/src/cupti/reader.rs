@@ -62,6 +62,10 @@ impl Reader {
         self.open.push_back(Open { offset: 0, unread_since: loan.lent_at(), loan });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// Call after a flush that began at `flushed_at`, and after adding the buffers that were lent by then.
     pub fn read(&mut self, flushed_at: u64, clock_offset: i64) -> Reading {
         let (mut reading, mut place) = (Reading::default(), 0);

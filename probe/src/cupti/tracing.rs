@@ -101,8 +101,20 @@ impl Tracing {
         self.enabled.iter().for_each(|&kind| _ = self.cupti.record_kind(kind, false));
     }
 
-    /// Call after the last [`Tracing::collect`].
-    pub fn hand_over(self) {
+    /// Whether this function is in our copy of CUPTI.
+    pub fn shares(&self, function: usize) -> bool {
+        self.cupti.has_function_at(function)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.reader.is_empty()
+    }
+
+    /// Call after the last [`Tracing::collect`]. Another copy of CUPTI gets the driver only once ours has let go.
+    pub fn hand_over(self, to_another_copy: bool) {
         _ = self.cupti.use_system_thread_ids(false);
+        if to_another_copy {
+            _ = self.cupti.finalize();
+        }
     }
 }

@@ -145,6 +145,11 @@ impl Loaded {
         Self::find(name, |object| !contains(object, changed as *const () as usize))
     }
 
+    /// The first library that defines `name` and holds none of `addresses`.
+    pub fn defining_apart_from(name: &CStr, addresses: &[usize]) -> Option<Self> {
+        Self::find(name, |object| !addresses.iter().any(|&address| contains(object, address)))
+    }
+
     /// The library that holds `address`, if it defines `name`.
     pub fn defining_around(name: &CStr, address: usize) -> Option<Self> {
         Self::find(name, |object| contains(object, address))

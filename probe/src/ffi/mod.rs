@@ -23,11 +23,12 @@ mod tool_entry;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Looks for HIP and ROCTx among libraries loaded since the last call, and for rivals in their slots.
+/// Looks for HIP, ROCTx and CUPTI among libraries loaded since the last call, and for rivals in their slots.
 pub fn watch_libraries() {
     if libraries::changed() {
         hip::claim_tracer_slot();
         roctx::claim_tracer_slot();
+        cupti::watch_libraries();
     }
     check_slots();
 }

@@ -21,6 +21,10 @@ impl RangeHistory {
         changes.push_back((at, range));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn at(&self, thread: u32, time: u64) -> Option<Id> {
         let changes = self.0.get(&thread)?;
         changes[changes.partition_point(|&(at, _)| at <= time).checked_sub(1)?].1

@@ -79,7 +79,7 @@ pub fn stand_in_program() -> Result<PathBuf> {
             compiler.current_dir(directory).args(["-std=c++20", "-O2", "-w", "-I"]).arg(&release.includes[0]);
             run(compiler.arg(&source).args(flags.split(' ')))?;
         }
-        Ok(())
+        Ok(fs::copy(directory.join("libcupti.so"), directory.join("libbeside.so")).map(drop)?)
     })?;
     Ok(directory.join("program"))
 }

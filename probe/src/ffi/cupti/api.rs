@@ -13,7 +13,7 @@ pub(super) const RUNTIME_DOMAIN: usize = 2;
 
 const NAMES: &str = "GetVersion GetResultString Unsubscribe ActivityDisable ActivityEnableDriverApi \
     ActivityEnableRuntimeApi GetCallbackName ActivityFlushAll ActivityGetNumDroppedRecords GetTimestamp \
-    ActivityGetNextRecord";
+    ActivityGetNextRecord Finalize";
 
 /// Names the function and its error.
 pub type Outcome<T = ()> = Result<T, String>;
@@ -126,6 +126,16 @@ impl Cupti {
         let mut time = 0_u64;
         // SAFETY: takes the place for its result.
         unsafe { self.call("GetTimestamp", &[place(&mut time)]) }.ok().map(|()| time)
+    }
+
+    pub fn has_function_at(&self, address: usize) -> bool {
+        tripwire::WATCHED.into_iter().any(|name| self.functions.address_of(name) == Some(address))
+    }
+
+    /// Lets go of the driver. No work with a record should be in flight.
+    pub fn finalize(&self) -> Outcome {
+        // SAFETY: takes nothing.
+        unsafe { self.call("Finalize", &[]) }
     }
 
     /// Sizes differ between releases, so CUPTI is asked to step over a record of this kind.

@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod buffers;
+mod copies;
 pub mod driver;
 mod functions;
 #[cfg(test)]
@@ -15,7 +16,7 @@ pub mod tripwire;
 use std::ffi::{CStr, c_int};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 use rocmtop_protocol::sdk;
@@ -61,9 +62,14 @@ pub fn stop_counters_at_exit() {
     unsafe { libc::atexit(stop_counters) };
 }
 
+fn is_injected() -> bool {
+    static IS_SET: LazyLock<bool> = LazyLock::new(|| std::env::var_os("CUDA_INJECTION64_PATH").is_some());
+    *IS_SET
+}
+
 pub(super) fn on_load() {
     thread_local!(static FIRST_THREAD: AtStartOfExit = const { AtStartOfExit });
-    if std::env::var_os("CUDA_INJECTION64_PATH").is_none() {
+    if !is_injected() {
         return;
     }
     if std::env::var_os(sdk::COUNTERS).is_some()
@@ -72,8 +78,13 @@ pub(super) fn on_load() {
         FIRST_THREAD.with(|_| ());
     }
     // A program that links to CUPTI may start its profiler before the driver starts us.
-    if let Some(library) = Loaded::defining(MARK) {
-        tripwire::arm(&Cupti::new(library.into_library()));
+    copies::watch_those_loaded();
+}
+
+/// Call when libraries have been loaded.
+pub(super) fn watch_libraries() {
+    if is_injected() {
+        copies::watch_those_loaded();
     }
 }
 

@@ -120,7 +120,7 @@ impl Chip {
             let names = plan.names();
             ask(cupti, ADD_METRICS, &[host, names.as_ptr() as usize, names.len()]).map_err(|reason| {
                 format!(
-                    "{} cannot sample them all ({reason}); name metrics in full, like sm__cycles_active.avg",
+                    "{} cannot sample them all ({reason}); name them as `ncu --query-metrics-collection pmsampling --query-metrics` does, like dram__bytes.sum",
                     self.name.to_string_lossy()
                 )
             })?;

@@ -5,7 +5,7 @@
 //! gets a jump over its first bytes. The first to be taken puts all the bytes back, for good.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::api::Cupti;
 use super::functions;
@@ -23,31 +23,44 @@ pub const WATCHED: [&str; 8] = [
     "SetThreadIdType",
 ];
 
+pub(super) const MAX_COPIES: usize = 4;
+const MAX_FUNCTIONS: usize = MAX_COPIES * WATCHED.len();
+
 type Handler = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 
-const HANDLERS: [Handler; WATCHED.len()] = [
-    on_entered::<0>,
-    on_entered::<1>,
-    on_entered::<2>,
-    on_entered::<3>,
-    on_entered::<4>,
-    on_entered::<5>,
-    on_entered::<6>,
-    on_entered::<7>,
-];
+macro_rules! handlers {
+    ($($place:literal)*) => { [$(on_entered::<$place>),*] };
+}
 
-static ADDRESSES: [AtomicUsize; WATCHED.len()] = [const { AtomicUsize::new(0) }; WATCHED.len()];
-/// Each function that has a jump, and the bytes that were there.
-static DISPLACED: Mutex<Vec<(usize, [u64; 2])>> = Mutex::new(Vec::new());
+const HANDLERS: [Handler; MAX_FUNCTIONS] =
+    handlers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+
+struct Wires {
+    is_armed: bool,
+    /// In the order of their handlers, each with the bytes that its jump has displaced.
+    functions: Vec<(usize, Option<[u64; 2]>)>,
+}
+
+static WIRES: Mutex<Wires> = Mutex::new(Wires { is_armed: true, functions: Vec::new() });
 
 unsafe extern "C" fn on_entered<const PLACE: usize>(a: usize, b: usize, c: usize, d: usize) -> u32 {
+    // SAFETY: the program's own call.
+    unsafe { pass_on(PLACE, &[a, b, c, d]) }
+}
+
+/// # Safety
+/// The arguments suit the function in that place.
+#[inline(never)]
+unsafe fn pass_on(place: usize, arguments: &[usize]) -> u32 {
     const UNKNOWN_ERROR: u32 = 999;
-    shielded_slow(crate::cupti::step_aside);
-    if shielded_slow(disarm) != Some(true) {
-        return UNKNOWN_ERROR;
+    let address = lock(&WIRES).functions[place].0;
+    shielded_slow(|| crate::cupti::step_aside(address));
+    if shielded_slow(disarm) == Some(true) {
+        // SAFETY: the caller's duty; the function is as it was.
+        unsafe { functions::call(address, arguments) }
+    } else {
+        UNKNOWN_ERROR
     }
-    // SAFETY: the program's own call, to the function as it was.
-    unsafe { functions::call(ADDRESSES[PLACE].load(SeqCst), &[a, b, c, d]) }
 }
 
 /// Replaces a function's first 16 bytes, and returns them. Other threads may be running code on the same page.
@@ -72,26 +85,53 @@ unsafe fn rewrite(address: usize, after: [u64; 2]) -> Option<[u64; 2]> {
     }
 }
 
-/// False if the system forbids it. None of these functions may be called by us until [`disarm`].
-pub fn arm(cupti: &Cupti) -> bool {
-    let (mut displaced, mut is_whole) = (lock(&DISPLACED), true);
-    for ((name, handler), known) in WATCHED.into_iter().zip(HANDLERS).zip(&ADDRESSES) {
-        let Some(address) = cupti.functions.address_of(name) else { continue };
-        known.store(address, SeqCst);
-        // `jmp [rip + 2]`, two spare bytes, and the target.
-        let jump = [u64::from_le_bytes([0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc]), handler as usize as u64];
-        // SAFETY: the handler passes the call on, and none of these functions has more than four arguments.
-        let before = unsafe { rewrite(address, jump) };
-        is_whole &= before.is_some();
-        displaced.extend(before.map(|before| (address, before)));
+impl Wires {
+    /// False if the system forbids it.
+    fn apply(&mut self) -> bool {
+        for ((address, displaced), handler) in self.functions.iter_mut().zip(HANDLERS) {
+            // `jmp [rip + 2]`, two spare bytes, and the target.
+            let jump = [u64::from_le_bytes([0xff, 0x25, 2, 0, 0, 0, 0xcc, 0xcc]), handler as usize as u64];
+            match *displaced {
+                // SAFETY: the handler passes the call on, and none of these functions has more than four arguments.
+                None if self.is_armed => *displaced = unsafe { rewrite(*address, jump) },
+                // SAFETY: the function's own bytes.
+                Some(own) if !self.is_armed && unsafe { rewrite(*address, own) }.is_some() => {
+                    *displaced = None
+                }
+                _ => {}
+            }
+        }
+        self.functions.iter().all(|(_, displaced)| displaced.is_some() == self.is_armed)
     }
-    is_whole
+}
+
+pub fn watch(cupti: &Cupti) {
+    let mut wires = lock(&WIRES);
+    for address in WATCHED.into_iter().filter_map(|name| cupti.functions.address_of(name)) {
+        if wires.functions.len() < MAX_FUNCTIONS && wires.functions.iter().all(|&(known, _)| known != address)
+        {
+            wires.functions.push((address, None));
+        }
+    }
+    wires.apply();
+}
+
+pub(super) fn addresses() -> Vec<usize> {
+    lock(&WIRES).functions.iter().map(|&(address, _)| address).collect()
+}
+
+fn set(is_armed: bool) -> bool {
+    let mut wires = lock(&WIRES);
+    wires.is_armed = is_armed;
+    wires.apply()
+}
+
+/// False if the system forbids it. None of these functions may be called by us until [`disarm`].
+pub fn arm() -> bool {
+    set(true)
 }
 
 /// False if a jump is still there.
 pub fn disarm() -> bool {
-    let mut displaced = lock(&DISPLACED);
-    // SAFETY: the function's own bytes.
-    displaced.retain(|&(address, before)| unsafe { rewrite(address, before) }.is_none());
-    displaced.is_empty()
+    set(false)
 }

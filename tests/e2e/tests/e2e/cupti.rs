@@ -53,6 +53,31 @@ fn the_programs_own_profiler_gets_every_record_from_its_start() {
 }
 
 #[test]
+fn a_profiler_with_its_own_copy_gets_the_driver_first() {
+    let mut scene = Scene::any();
+    let copy = scene.path("libcupti.so.12");
+    std::fs::copy(PROGRAM.with_file_name("libcupti.so"), &copy).unwrap();
+    let (summary, stderr) = run(scene.set("OTHER_CUPTI", copy), "another-copy");
+    assert!(warns(&summary, "stepped aside") && stderr.contains("finalized\nsubscribed: 0\n"), "{stderr}");
+    assert_eq!(column(&summary["kernels"], "calls"), [("backward()".into(), 3), ("forward()".into(), 3)]);
+}
+
+#[test]
+fn dlopen_still_searches_the_callers_paths() {
+    let program = PROGRAM.to_str().unwrap();
+    let run = Scene::any().run(&[
+        "rocmtop",
+        "--summary",
+        "--",
+        "sh",
+        "-c",
+        "$0 open-by-name; echo status $? >&2",
+        program,
+    ]);
+    assert!(run.stderr.contains("status 0"), "{}", run.stderr);
+}
+
+#[test]
 fn dropped_and_unknown_records_are_counted() {
     let (summary, _) = run(&Scene::any(), "losses");
     assert!(
