@@ -7,7 +7,7 @@ use rocmtop_protocol::process::read_text;
 use crate::ffi::cupti::api::{Cupti, Outcome};
 use crate::ffi::cupti::{loaded, open};
 
-const CHOSEN: &str = "ROCMTOP_CUPTI";
+pub const CHOSEN: &str = "ROCMTOP_CUPTI";
 const FILES: [&str; 4] = ["libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8", "libcupti.so"];
 
 /// Where CUPTI could be, the likeliest first. `maps` lists the program's libraries.
@@ -39,7 +39,7 @@ pub fn directories(maps: &str, toolkits: impl Iterator<Item = PathBuf>) -> Vec<P
 
 pub fn cupti() -> Outcome<Cupti> {
     let variable = |name: &str| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    if let Some(cupti) = loaded().or_else(|| variable(CHOSEN).map(|path| open(&path))) {
+    if let Some(cupti) = variable(CHOSEN).map(|path| open(&path)).or_else(loaded) {
         return cupti;
     }
     let maps = read_text(Path::new("/proc/self/maps")).unwrap_or_default();

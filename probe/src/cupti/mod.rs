@@ -28,7 +28,7 @@ use self::reader::Reading;
 use self::tracing::Tracing;
 use crate::ffi::cupti::api::{Cupti, Outcome};
 use crate::ffi::cupti::driver::Driver;
-use crate::ffi::cupti::tripwire;
+use crate::ffi::cupti::{copies, tripwire};
 use crate::ffi::system;
 use crate::loss::Loss;
 use crate::{OPTIONS, host, lock, options, registry, worker};
@@ -125,6 +125,9 @@ fn begin() -> Outcome<Functions> {
     }
     let functions = Functions::new(|is_driver, number| cupti.function_name(is_driver, number));
     *tracing = Some(Tracing::begin(cupti, &functions).map_err(off)?);
+    if !cupti.can_let_go() {
+        copies::offer_only(cupti);
+    }
     tripwire::watch(cupti);
     if !tripwire::arm() {
         registry::note(
@@ -191,10 +194,17 @@ pub fn step_aside(function: usize) {
         registry::note_missing(STEPPED_ASIDE);
         counters::stop();
         tracing.stop_recording();
-        let to_another_copy = !tracing.shares(function);
+        let is_another_copy = !tracing.cupti.has_function_at(function);
+        let must_let_go = is_another_copy && tracing.cupti.can_let_go();
+        if is_another_copy && !must_let_go {
+            registry::note(format!(
+                "that profiler has a second CUPTI, which the driver may refuse; name its file in {}",
+                locate::CHOSEN
+            ));
+        }
         // Kernels in flight write their times to memory that our copy frees when it lets go.
         let deadline = Instant::now() + DRAIN_PATIENCE;
-        while to_another_copy && Instant::now() < deadline {
+        while must_let_go && Instant::now() < deadline {
             send(tracing.collect(false), false);
             if tracing.is_drained() {
                 break;
@@ -202,7 +212,7 @@ pub fn step_aside(function: usize) {
             std::thread::sleep(Duration::from_millis(2));
         }
         collect_the_rest(&mut tracing);
-        tracing.hand_over(to_another_copy);
+        tracing.hand_over(must_let_go);
     }
 }
 

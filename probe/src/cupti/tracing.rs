@@ -15,7 +15,7 @@ use crate::{OPTIONS, registry};
 const KINDS: u32 = 128;
 
 pub struct Tracing {
-    cupti: &'static Cupti,
+    pub cupti: &'static Cupti,
     enabled: Vec<u32>,
     reader: Reader,
     /// What makes CUPTI's times ours.
@@ -101,19 +101,14 @@ impl Tracing {
         self.enabled.iter().for_each(|&kind| _ = self.cupti.record_kind(kind, false));
     }
 
-    /// Whether this function is in our copy of CUPTI.
-    pub fn shares(&self, function: usize) -> bool {
-        self.cupti.has_function_at(function)
-    }
-
     pub fn is_drained(&self) -> bool {
         self.reader.is_empty()
     }
 
     /// Call after the last [`Tracing::collect`]. Another copy of CUPTI gets the driver only once ours has let go.
-    pub fn hand_over(self, to_another_copy: bool) {
+    pub fn hand_over(self, must_let_go: bool) {
         _ = self.cupti.use_system_thread_ids(false);
-        if to_another_copy {
+        if must_let_go {
             _ = self.cupti.finalize();
         }
     }

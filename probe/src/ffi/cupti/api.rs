@@ -132,6 +132,11 @@ impl Cupti {
         tripwire::WATCHED.into_iter().any(|name| self.functions.address_of(name) == Some(address))
     }
 
+    /// From CUDA 13 on, the driver refuses every other copy even after [`Cupti::finalize`].
+    pub fn can_let_go(&self) -> bool {
+        self.version < 130_000
+    }
+
     /// Lets go of the driver. No work with a record should be in flight.
     pub fn finalize(&self) -> Outcome {
         // SAFETY: takes nothing.

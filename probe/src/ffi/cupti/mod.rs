@@ -4,7 +4,7 @@
 
 pub mod api;
 pub mod buffers;
-mod copies;
+pub mod copies;
 pub mod driver;
 mod functions;
 #[cfg(test)]

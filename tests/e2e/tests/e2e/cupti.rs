@@ -53,13 +53,17 @@ fn the_programs_own_profiler_gets_every_record_from_its_start() {
 }
 
 #[test]
-fn a_profiler_with_its_own_copy_gets_the_driver_first() {
+fn a_profiler_with_its_own_copy_gets_the_driver() {
     let mut scene = Scene::any();
     let copy = scene.path("libcupti.so.12");
     std::fs::copy(PROGRAM.with_file_name("libcupti.so"), &copy).unwrap();
-    let (summary, stderr) = run(scene.set("OTHER_CUPTI", copy), "another-copy");
-    assert!(warns(&summary, "stepped aside") && stderr.contains("finalized\nsubscribed: 0\n"), "{stderr}");
-    assert_eq!(column(&summary["kernels"], "calls"), [("backward()".into(), 3), ("forward()".into(), 3)]);
+    scene.set("OTHER_CUPTI", copy);
+    for (version, remedy) in [("26", "finalized\nsubscribed"), ("130001", "was given the first")] {
+        let (summary, stderr) = run(scene.set("VERSION", version), "another-copy");
+        assert!(warns(&summary, "stepped aside") && stderr.contains("subscribed: 0\n"), "{stderr}");
+        assert!(format!("{stderr}{}", summary["warnings"]).contains(remedy), "{stderr}");
+        assert_eq!(column(&summary["kernels"], "calls"), [("backward()".into(), 3), ("forward()".into(), 3)]);
+    }
 }
 
 #[test]
