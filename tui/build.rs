@@ -35,6 +35,7 @@ fn build_sdk_entry() -> Result<PathBuf, Box<dyn Error>> {
         "-Clto",
         "-O",
     ]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.args(["--target", &env::var("TARGET")?]).arg(source).arg("-o").arg(&library);
     if rustc.status()?.success() { Ok(library) } else { Err("the SDK's entry point did not build".into()) }
 }

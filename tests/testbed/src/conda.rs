@@ -51,3 +51,14 @@ fn with_rattler(prefix: &Path, cache: &Path, packages: &[&str]) -> Result<String
 pub fn pytorch() -> Result<PathBuf> {
     install("pytorch", "PyTorch", &["pytorch-cpu", "libblas=*=*openblas"])
 }
+
+/// A C compiler that links against glibc 2.`minor`.
+pub fn old_glibc_compiler(minor: u32) -> Result<PathBuf> {
+    let packages = ["gcc_impl_linux-64=13", &format!("sysroot_linux-64=2.{minor}")];
+    let prefix = install("old-glibc", "an older C library", &packages)?;
+    // These would make every binary look for libraries in the prefix.
+    for release in prefix.join("lib/gcc/x86_64-conda-linux-gnu").read_dir()? {
+        _ = std::fs::remove_file(release?.path().join("specs"));
+    }
+    Ok(prefix.join("bin/x86_64-conda-linux-gnu-cc"))
+}

@@ -10,7 +10,7 @@ mod runtime;
 mod workspace;
 
 pub use compile::{Build, Output};
-pub use conda::pytorch;
+pub use conda::{old_glibc_compiler, pytorch};
 pub use debian::services;
 pub use runtime::{Runtime, real_gpu_architecture};
 pub use workspace::{Products, products, repository, run};
