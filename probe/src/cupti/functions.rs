@@ -11,7 +11,15 @@ const DOMAIN: &str = "cuda";
 const MAX_NUMBER: u32 = 2048;
 
 /// Frameworks call these several times for each launch. Each takes less time than its record would.
-const TRIVIAL: [&str; 12] = [
+const TRIVIAL: [&str; 20] = [
+    "cudaGetErrorString",
+    "cudaStreamIsCapturing",
+    "cuCtxGetLimit",
+    "cuDeviceGet",
+    "cuDeviceGetAttribute",
+    "cuDriverGetVersion",
+    "cuGetErrorString",
+    "cuKernelGetAttribute",
     "cudaGetDevice",
     "cudaGetLastError",
     "cudaPeekAtLastError",

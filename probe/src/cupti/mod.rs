@@ -49,6 +49,10 @@ static HAS_RIVAL: AtomicBool = AtomicBool::new(false);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
+pub fn has_stepped_aside() -> bool {
+    HAS_RIVAL.load(SeqCst)
+}
+
 /// What one flush has brought.
 #[derive(Default)]
 pub struct Batch {

@@ -72,6 +72,7 @@ pub struct Collector {
     device: Option<(DeviceReader, Sampler)>,
     sdk_work: sdk::work::Reader,
     linker: Option<cupti::Linker>,
+    rates: counters::Rates,
     symbol_ids: SymbolIds,
     batch: Vec<Event>,
     last_pass: u64,
@@ -94,6 +95,7 @@ impl Collector {
             device: None,
             sdk_work: Default::default(),
             linker: None,
+            rates: Default::default(),
             symbol_ids: SymbolIds::default(),
             batch: Vec::with_capacity(BATCH_EVENTS),
             last_pass: since,
@@ -155,8 +157,10 @@ impl Collector {
         self.host.drain(&self.clock, &mut |event, detail| sink.push_detailed(event, detail));
         if let Some(linker) = &mut self.linker {
             for batch in batches {
-                linker
-                    .add(batch, &mut self.host.history, &mut self.symbol_ids, &mut |event| sink.push(event));
+                linker.add(batch, &mut self.host.history, &mut self.symbol_ids, &mut |event| {
+                    self.rates.observe(&event);
+                    sink.push(event)
+                });
             }
         }
         if sdk::joined().is_some() || self.linker.is_some() {
@@ -188,6 +192,9 @@ impl Collector {
                 open = reader.now(&self.clock, &mut self.symbol_ids);
             }
             if let Some(linker) = &self.linker {
+                if round == Round::WhenDue && !cupti::has_stepped_aside() {
+                    self.rates.sample(now, &mut |event| sink.push(event));
+                }
                 linker.report_progress(&self.symbol_ids, &mut running, &mut open, &mut |event| {
                     sink.push(event)
                 });

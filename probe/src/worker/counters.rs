@@ -1,8 +1,9 @@
 //! The process's own counters, sampled once a round for each GPU that it uses.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocmtop_protocol::{Definition, Event, GpuIndex, Id};
+use rocmtop_protocol::{Definition, Event, GpuIndex, Id, Kernel, Transfer};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::gpu::reader::{DeviceReader, Traffic};
@@ -28,14 +29,14 @@ pub fn define() {
 
 /// The share of a core that the probe's thread takes. Only that thread may ask.
 #[derive(Default)]
-pub struct OwnCost {
+struct OwnCost {
     /// The time, and the thread's CPU time then.
     last: Option<(u64, u64)>,
 }
 
 impl OwnCost {
     /// A sample belongs to a GPU, so it goes to one that the process uses.
-    pub fn sample(&mut self, gpu: GpuIndex, now: u64) -> Option<Event> {
+    fn sample(&mut self, gpu: GpuIndex, now: u64) -> Option<Event> {
         let time = clock_gettime(ClockId::ThreadCPUTime);
         let used = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
         let (then, used_then) = self.last.replace((now, used))?;
@@ -72,6 +73,44 @@ impl Sampler {
             ];
             for (counter, value) in (0..).zip(values) {
                 emit(Event::Sample { at: now, gpu: device.gpu.index, counter, value });
+            }
+        }
+    }
+}
+
+/// Gives the rates for a back end that reports only finished work.
+#[derive(Default)]
+pub struct Rates {
+    at: u64,
+    /// Kernels, and bytes copied.
+    since_then: BTreeMap<GpuIndex, [u64; 2]>,
+    cost: OwnCost,
+}
+
+impl Rates {
+    #[inline]
+    pub fn observe(&mut self, event: &Event) {
+        match *event {
+            Event::Kernel(Kernel { gpu, .. }) => self.since_then.entry(gpu).or_default()[0] += 1,
+            Event::Copy(Transfer { gpu: Some(gpu), bytes: Some(bytes), .. }) => {
+                self.since_then.entry(gpu).or_default()[1] += bytes
+            }
+            _ => {}
+        }
+    }
+
+    pub fn sample(&mut self, now: u64, emit: &mut impl FnMut(Event)) {
+        const LAUNCH_RATE: Id = 2;
+        let seconds = now.saturating_sub(std::mem::replace(&mut self.at, now)).max(1) as f64 / 1e9;
+        self.since_then
+            .keys()
+            .next()
+            .and_then(|&gpu| self.cost.sample(gpu, now))
+            .into_iter()
+            .for_each(&mut *emit);
+        for (&gpu, counts) in &mut self.since_then {
+            for (counter, count) in (LAUNCH_RATE..).zip(std::mem::take(counts)) {
+                emit(Event::Sample { at: now, gpu, counter, value: count as f64 / seconds });
             }
         }
     }

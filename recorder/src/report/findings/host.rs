@@ -112,7 +112,7 @@ impl Job<'_> {
             self.kernels,
             time(at_stake_ns)
         );
-        let remedy = "Try a HIP graph, or fuse kernels (torch.compile does both).";
+        let remedy = "Try a graph of them, or fuse kernels (torch.compile does both).";
         (tiny > self.kernels / 2)
             .then(|| Finding::new("tiny_kernels", "Many tiny kernels", evidence, at_stake_ns, remedy))
     }

@@ -318,3 +318,23 @@ fn a_recording_can_be_read_while_it_is_written() {
         assert_eq!(scene.read(&[file])["complete"], true);
     }
 }
+
+/// Two steps of `tests/hardware/workloads.py train` on an NVIDIA H200. `torch.profiler` counted 1,080 kernels of 45
+/// names in the same work, and 3,456,556,248 bytes copied or filled.
+#[test]
+fn a_real_training_run_opens_in_perfetto_with_every_kernel_linked() {
+    let scene = Scene::any();
+    scene.write("train.rocmtop", include_bytes!("../../data/train-h200.rocmtop"));
+    assert_eq!(sum(&scene.read(&["train.rocmtop"]), "copies", "bytes"), 3_456_556_248);
+    scene.run(&["rocmtop", "export", "train.rocmtop", "-o", "t.pftrace"]).succeeded();
+    let [faults, kernels, linked] = ask(
+        &scene,
+        "t.pftrace",
+        [
+            FAULTS,
+            "select count(*), count(distinct name) from slice where category = 'kernel'",
+            "select count(*) from flow join slice on slice.id = slice_in where category = 'kernel'",
+        ],
+    );
+    assert_eq!([faults, kernels, linked], [json!([]), json!([[1080, 45]]), json!([[1080]])]);
+}

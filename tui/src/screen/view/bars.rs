@@ -27,8 +27,10 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, state: &State, figures: &Figure
                     name
                 } else if name.starts_with("hooks") {
                     "hooks+SDK"
-                } else {
+                } else if name.starts_with("rocprofiler") || name.contains("SDK") {
                     "SDK"
+                } else {
+                    name.split(' ').next().unwrap_or(name)
                 }
                 .into(),
                 FAINT,

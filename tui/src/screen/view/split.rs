@@ -34,7 +34,7 @@ pub fn sheet(area: Rect, analysis: &Analysis, filter: &str) -> Sheet {
             format!("Of {} in collectives, {exposed} was not hidden behind compute.", format::time(total_ns));
         sheet.text(&text, 0, Style::new().bold());
     }
-    section(&mut sheet, "By ROCTx range, inner ones included", "Ranges", &analysis.ranges);
+    section(&mut sheet, "By range, inner ones included", "Ranges", &analysis.ranges);
     let stream = |StreamRow { pid, rank, gpu, share, .. }: &StreamRow| {
         let owner = match rank {
             _ if analysis.processes.len() == 1 => String::new(),

@@ -35,7 +35,7 @@ fn columns(view: View, width: u16, name_room: usize, sort: Option<Column>) -> Ve
 fn titles(view: View) -> (&'static str, &'static str) {
     match view {
         View::Api => ("API calls", "none timed"),
-        View::Ranges => ("ROCTx ranges", "none"),
+        View::Ranges => ("Ranges", "none"),
         _ => ("Kernels", "none finished"),
     }
 }

@@ -1,0 +1,91 @@
+"""What each profiler adds to real work: benchmark.py ROCMTOP [SETS]
+
+One process for each profiler stays alive, and they take turns on the GPU. A process can be lucky for its whole life,
+so there are several sets of them. Ratios are formed within a round.
+"""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROUNDS = 7
+# About a fifth of a second each.
+STEPS = {"train": 3, "decode": 30, "storm": 40}
+
+
+def build_floor(directory):
+    import nvidia
+
+    library = next(path for root in nvidia.__path__ for path in Path(root).glob("*/lib/libcupti.so.*"))
+    includes = [f"-I{library.parent.parent}/include", f"-I{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/include"]
+    source, floor = HERE / "discarding_client.cpp", directory / "floor.so"
+    command = ["g++", "-O2", "-shared", "-fPIC", *includes, source, library, f"-Wl,-rpath,{library.parent}", "-o", floor]
+    subprocess.run(command, check=True)
+    return floor
+
+
+def turn(process, steps):
+    print(steps, file=process.stdin, flush=True)
+    return lambda: float(process.stdout.readline()) / steps
+
+
+def measure(workload, rocmtop, floor, summary):
+    """For each profiler, the seconds of a step in each round."""
+    program = [sys.executable, HERE / "workloads.py", workload, "--turns"]
+    commands = {
+        "none": program,
+        "discarding client": ["env", f"CUDA_INJECTION64_PATH={floor}", *program],
+        "rocmtop": [rocmtop, "--summary", "json", "--summary-file", summary, "--", *program],
+        "torch.profiler": [*program, "--profiler", "torch"],
+        "Proton": [*program, "--profiler", "proton"],
+    }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    processes = {tool: subprocess.Popen(command, **pipes) for tool, command in commands.items()}
+    for tool, warmed in [(tool, turn(process, STEPS[workload])) for tool, process in processes.items()]:
+        try:
+            warmed()
+        except ValueError:
+            if tool != "Proton":
+                raise
+            print("Proton does not run here", file=sys.stderr)
+            del processes[tool]
+    times = {tool: [] for tool in processes}
+    for _ in range(ROUNDS):
+        for tool in random.sample(list(processes), len(processes)):
+            times[tool].append(turn(processes[tool], STEPS[workload])())
+    for process in processes.values():
+        process.stdin.close()
+    for process in processes.values():
+        process.wait()
+    seen = json.loads(summary.read_text())
+    assert seen["complete"] and seen["kernels"], f"rocmtop missed something: {seen['warnings']}"
+    summary.unlink()
+    return times
+
+
+def ratio(own, other):
+    low, middle, high = statistics.quantiles([first / second for first, second in zip(own, other, strict=True)])
+    return f"{middle:.3f} ({low:.3f}–{high:.3f})"
+
+
+def main():
+    rocmtop, sets = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3
+    print("| Workload | Profiler | ms a step | ÷ none | ÷ discarding client |\n|---|---|--:|---|---|")
+    with tempfile.TemporaryDirectory() as directory:
+        floor = build_floor(Path(directory))
+        for workload in STEPS:
+            results = [measure(workload, rocmtop, floor, Path(directory, "summary.json")) for _ in range(sets)]
+            times = {tool: [time for result in results for time in result[tool]] for tool in results[0]}
+            for tool, own in times.items():
+                ratios = " | ".join(ratio(own, times[other]) for other in ["none", "discarding client"])
+                print(f"| {workload} | {tool} | {statistics.median(own) * 1e3:.2f} | {ratios} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""Real frameworks on a real GPU: workloads.py NAME [--steps N] [--profiler torch|proton] [--turns]
+
+With --turns, each line of input starts that many steps, and the answer is their time in seconds.
+"""
+
+import argparse
+import collections
+import contextlib
+import json
+import os
+import tempfile
+import time
+
+import torch
+from torch import nn
+from torch.cuda import nvtx
+
+VOCABULARY = 8192
+LOADER_SECONDS = 0.03
+
+
+def transformer(width, layers):
+    layer = nn.TransformerEncoderLayer(width, width // 64, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+    body = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+    return nn.Sequential(nn.Embedding(VOCABULARY, width), body, nn.Linear(width, VOCABULARY)).to("cuda", torch.bfloat16)
+
+
+def trainer(model):
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+
+    def step(tokens):
+        with nvtx.range("forward"):
+            loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+        with nvtx.range("backward"):
+            loss.backward()
+        with nvtx.range("optimizer"):
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+def train():
+    step, tokens = trainer(transformer(1024, 8)), torch.randint(VOCABULARY, (32, 1024), device="cuda")
+    return lambda: step(tokens)
+
+
+def decode():
+    model, token = transformer(512, 24).requires_grad_(False), torch.zeros(1, 1, dtype=torch.long, device="cuda")
+    return lambda: token.copy_(model(token).argmax(-1))
+
+
+def graph():
+    step, recorded, stream = decode(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(recorded, stream=stream):
+        step()
+    # The graph does not keep the model alive.
+    return lambda: (recorded.replay(), step)
+
+
+def compiled():
+    values = torch.randn(8192, 4096, device="cuda")
+    function = torch.compile(lambda x: torch.softmax(nn.functional.gelu(x) * 2, -1).square().sum(-1))
+    return lambda: function(values)
+
+
+class SlowBatches(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True:
+            time.sleep(LOADER_SECONDS)
+            yield torch.randint(VOCABULARY, (8, 512))
+
+
+def starved():
+    step, batches = trainer(transformer(512, 2)), iter(torch.utils.data.DataLoader(SlowBatches(), batch_size=None))
+
+    def starved_step():
+        with nvtx.range("next batch"):
+            tokens = next(batches)
+        step(tokens.cuda()).item()
+
+    return starved_step
+
+
+def storm():
+    value = torch.zeros(1, device="cuda")
+
+    def step():
+        for _ in range(1000):
+            value.neg_()
+
+    return step
+
+
+def jax():
+    # Tuning would launch other kernels in each run.
+    os.environ.update(XLA_FLAGS="--xla_gpu_autotune_level=0", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    import jax
+
+    weights = jax.random.normal(jax.random.key(0), (4096, 4096), "bfloat16") / 64
+    gradient = jax.jit(jax.grad(lambda own: jax.numpy.tanh(jax.nn.gelu(own @ own) @ own).sum()))
+    return lambda: gradient(weights).block_until_ready()
+
+
+WORKLOADS = {make.__name__: make for make in [train, decode, graph, compiled, starved, storm, jax]}
+
+
+def torch_profiler():
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+
+
+def totals(profile):
+    """The calls and nanoseconds of each kernel, and the bytes of copies and fills, from the profiler's own trace."""
+    with tempfile.TemporaryDirectory() as directory:
+        profile.export_chrome_trace(f"{directory}/trace.json")
+        with open(f"{directory}/trace.json") as file:
+            events = json.load(file)["traceEvents"]
+    kernels = [event for event in events if event.get("cat") == "kernel"]
+    moved = [event["args"]["bytes"] for event in events if event.get("cat") in ("gpu_memcpy", "gpu_memset")]
+    return {
+        "calls": sorted(collections.Counter(kernel["name"] for kernel in kernels).values()),
+        "total_ns": sum(kernel["dur"] for kernel in kernels) * 1000,
+        "bytes": sum(moved),
+    }
+
+
+def run(step, steps):
+    began = time.perf_counter()
+    for _ in range(steps):
+        with nvtx.range("step"):
+            step()
+    torch.cuda.synchronize()
+    return time.perf_counter() - began
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("name", choices=WORKLOADS)
+    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--profiler", choices=["torch", "proton"])
+    parser.add_argument("--turns", action="store_true")
+    options = parser.parse_args()
+    profiler = torch_profiler if options.profiler == "torch" else contextlib.nullcontext
+    torch.manual_seed(0)
+    if options.turns:
+        step = WORKLOADS[options.name]()
+        if options.profiler == "proton":
+            import triton.profiler
+
+            triton.profiler.start(os.path.join(tempfile.mkdtemp(), "profile"))
+        with contextlib.suppress(EOFError):
+            while steps := int(input()):
+                with profiler():
+                    seconds = run(step, steps)
+                print(seconds, flush=True)
+    else:
+        with profiler() as profile:
+            run(WORKLOADS[options.name](), options.steps)
+        if profile:
+            print(json.dumps(totals(profile)))
+
+
+if __name__ == "__main__":
+    main()
