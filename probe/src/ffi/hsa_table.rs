@@ -24,7 +24,7 @@ pub struct Root {
 pub struct Tables {
     root: usize,
     parts: [(Table, &'static [AtomicUsize]); 2],
-    is_of_rocm_5_2: bool,
+    pub is_of_rocm_5_2: bool,
 }
 
 /// ROCm 5 put two functions into the middle of AMD's table, and more near its end, under one version.

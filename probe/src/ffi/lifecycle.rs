@@ -56,6 +56,9 @@ fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
     BACKEND.store(std::ptr::from_ref(backend).cast_mut(), Release);
     // SAFETY: takes no pointers.
     unsafe { (backend.hsa.functions.profile_copies)(true) };
+    if tables.is_of_rocm_5_2 {
+        crate::gpu::gate::admit_one_at_a_time();
+    }
     hooks::install(tables);
     if capture::is_of_whole_program() {
         backend.stop_timing();

@@ -15,6 +15,12 @@ use crate::ffi::hsa::{Hsa, Queue};
 use crate::registry;
 
 pub const MAX_PENDING: u64 = 256;
+static LIMIT: AtomicU64 = AtomicU64::new(MAX_PENDING);
+
+/// ROCr 5.2 aborts if a second packet is pending when the device's ring is full.
+pub fn admit_one_at_a_time() {
+    LIMIT.store(1, Relaxed);
+}
 
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
@@ -31,7 +37,7 @@ fn judge(read: u64, write: u64, count: u64, size: u64) -> Verdict {
     let end = write.saturating_add(count);
     let pending = end.saturating_sub(read);
     // A batch that fills a whole ring trips an assertion in the same runtime, so small queues get less.
-    if pending <= MAX_PENDING.min(size / 2) {
+    if pending <= LIMIT.load(Relaxed).min(size / 2) {
         return Verdict::Go;
     }
     let wraps = pending > MAX_PENDING && read / size != (end - 1) / size;
