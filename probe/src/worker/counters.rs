@@ -59,10 +59,9 @@ impl Sampler {
     pub fn sample(&mut self, reader: &DeviceReader, now: u64, emit: &mut impl FnMut(Event)) {
         let earlier = std::mem::replace(self, Self::new(reader, now));
         self.cost = earlier.cost;
-        let first = reader.backend.devices.all().iter().find(|device| device.is_used());
-        first.and_then(|device| self.cost.sample(device.gpu.index, now)).into_iter().for_each(&mut *emit);
+        let mut cost = Some(&mut self.cost);
         let seconds = now.saturating_sub(earlier.at).max(1) as f64 / 1e9;
-        let devices = reader.backend.devices.all().iter().zip(self.traffic.iter().zip(earlier.traffic));
+        let devices = reader.backend.devices.all().iter().zip(reader.traffic.iter().zip(earlier.traffic));
         for (device, (traffic, earlier)) in devices.filter(|(device, _)| device.is_used()) {
             let scale = reader.backend.duty.one_in as f64;
             let values = [
@@ -74,6 +73,7 @@ impl Sampler {
             for (counter, value) in (0..).zip(values) {
                 emit(Event::Sample { at: now, gpu: device.gpu.index, counter, value });
             }
+            cost.take().and_then(|cost| cost.sample(device.gpu.index, now)).into_iter().for_each(&mut *emit);
         }
     }
 }

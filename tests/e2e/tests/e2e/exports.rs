@@ -16,6 +16,11 @@ fn record_job(scene: &mut Scene, options: &[&str]) -> Value {
     live
 }
 
+fn samples_of(summary: &Value, counter: &str) -> u64 {
+    let rows = list(summary, "counters").iter().filter(|row| row["name"] == counter);
+    rows.map(|row| number(&row["samples"])).sum()
+}
+
 fn ask<const N: usize>(scene: &Scene, file: &str, queries: [&str; N]) -> [Value; N] {
     let answers = trace_processor(&scene.path(file), &queries).unwrap();
     std::array::from_fn(|place| serde_json::from_str(&answers[place]).unwrap())
@@ -85,8 +90,7 @@ fn perfettos_trace_processor_finds_tracks_flows_and_counters() {
         );
         assert_eq!(tracks, json!([["api", 6], ["kernel", 4]]));
         assert!(
-            number(&samples[0][0]) == sum(&live, "counters", "samples") / 4
-                && number(&samples[0][1]) >= 512 << 20
+            number(&samples[0][0]) == samples_of(&live, "memory_held") && number(&samples[0][1]) >= 512 << 20
         );
     }
 }
@@ -194,7 +198,7 @@ fn babeltrace_reads_dorsals_layout() {
         sum(&live, "copies", "calls")
     );
     assert!(all("metrics_table").all(|event| event.2.contains("[0] = \"memory_held\"")));
-    assert_eq!(4 * all("metrics_values").count() as u64, sum(&live, "counters", "samples"));
+    assert_eq!(all("metrics_values").count() as u64, samples_of(&live, "memory_held"));
     let pid = &live["processes"][0]["pid"];
     let streams =
         ["kernel_events", "hip_api", "hsa_api", "hip_activity", "roctx"].map(|api| format!("{pid}_{api}_0"));
