@@ -46,13 +46,14 @@ pub struct HostClock {
     /// The rate is measured from here.
     base: Reading,
     latest: Reading,
-    ns_per_stamp: f64,
+    /// With 32 bits of fraction.
+    ns_per_stamp: i64,
 }
 
 impl HostClock {
     pub fn new() -> Self {
         let reading = Reading::take();
-        Self { base: reading, latest: reading, ns_per_stamp: 1.0 }
+        Self { base: reading, latest: reading, ns_per_stamp: 1 << 32 }
     }
 
     /// Call before translating a batch. Returns the time.
@@ -64,16 +65,20 @@ impl HostClock {
             self.base = self.latest;
         } else if self.latest.stamp > self.base.stamp {
             let elapsed_ns = self.latest.monotonic_ns - self.base.monotonic_ns;
-            self.ns_per_stamp = elapsed_ns as f64 / (self.latest.stamp - self.base.stamp) as f64;
+            self.ns_per_stamp =
+                ((u128::from(elapsed_ns) << 32) / u128::from(self.latest.stamp - self.base.stamp)) as i64;
         }
         self.latest.boot_ns
     }
 
+    #[inline]
     pub fn to_ns(&self, stamp: u64) -> u64 {
         if !*COUNTS_CYCLES {
             return stamp;
         }
         let ahead = stamp.wrapping_sub(self.latest.stamp) as i64;
-        self.latest.boot_ns.saturating_add_signed((ahead as f64 * self.ns_per_stamp) as i64)
+        self.latest
+            .boot_ns
+            .saturating_add_signed(((i128::from(ahead) * i128::from(self.ns_per_stamp)) >> 32) as i64)
     }
 }

@@ -11,8 +11,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::ffi::system::prepare_to_write;
+use crate::worker::{self, pace};
 
 pub const CHUNK_SLOTS: u32 = 256;
+/// On a core that they share, a producer can outrun the probe's thread for good. So before a pool grows past its
+/// usual size, that thread is offered the core this many times.
+const CHANCES_TO_CATCH_UP: u32 = 4;
 
 /// A slot's place in its pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +32,14 @@ struct Chunk<S> {
 pub struct Pool<S> {
     chunks: Box<[OnceLock<Chunk<S>>]>,
     made: AtomicU32,
+    usual_chunks: u32,
     spare: (Sender<u32>, Receiver<u32>),
 }
 
 impl<S> Pool<S> {
-    pub fn new(max_chunks: usize) -> Self {
+    pub fn new(usual_chunks: u32, max_chunks: usize) -> Self {
         let chunks = (0..max_chunks).map(|_| OnceLock::new()).collect();
-        Self { chunks, made: AtomicU32::new(0), spare: crossbeam_channel::bounded(max_chunks) }
+        Self { chunks, made: AtomicU32::new(0), usual_chunks, spare: crossbeam_channel::bounded(max_chunks) }
     }
 
     fn chunk(&self, index: u32) -> Option<&Chunk<S>> {
@@ -58,10 +63,22 @@ impl<S> Pool<S> {
 
     #[cold]
     fn take(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
-        crate::worker::wake();
         // In a forked child the channel may be halfway through a send, and a receiver would wait for its end.
-        let spare = (!crate::worker::has_finished()).then(|| self.spare.1.try_recv().ok());
-        spare.flatten().or_else(|| self.make(make_slot))
+        if worker::has_finished() {
+            return self.make(make_slot);
+        }
+        pace::notice_new_chunk();
+        let chances = if self.made.load(Relaxed) < self.usual_chunks { 0 } else { CHANCES_TO_CATCH_UP };
+        let after_giving_way = |_| {
+            pace::give_way();
+            self.spare.1.try_recv().ok()
+        };
+        self.spare
+            .1
+            .try_recv()
+            .ok()
+            .or_else(|| (0..chances).find_map(after_giving_way))
+            .or_else(|| self.make(make_slot))
     }
 
     fn make(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
@@ -77,6 +94,7 @@ impl<S> Pool<S> {
     }
 
     /// The reader is done with a slot. Slots may be released in any order.
+    #[inline]
     pub fn release(&self, id: SlotId) {
         let index = id.0 / CHUNK_SLOTS;
         let Some(chunk) = self.chunk(index) else { return };
@@ -100,7 +118,7 @@ pub struct Ring {
 
 impl Ring {
     /// Lets `fill` write the next slot, then publishes it. `None` if the pool is at its limit.
-    #[inline]
+    #[inline(always)]
     pub fn push<S, T>(
         &self,
         pool: &Pool<S>,
@@ -110,14 +128,7 @@ impl Ring {
         let pushed = self.pushed.load(Relaxed);
         let place = (pushed % u64::from(CHUNK_SLOTS)) as u32;
         if place == 0 {
-            let fresh = pool.take(make_slot)?;
-            let link = if pushed == 0 {
-                &self.first_chunk
-            } else {
-                &pool.chunk(self.current_chunk.load(Relaxed))?.next
-            };
-            link.store(fresh, Relaxed);
-            self.current_chunk.store(fresh, Relaxed);
+            self.start_chunk(pool, make_slot)?;
         }
         let chunk = self.current_chunk.load(Relaxed);
         let slots = &pool.chunk(chunk)?.slots;
@@ -125,7 +136,19 @@ impl Ring {
         slots.get(place as usize + 2).inspect(|&slot| prepare_to_write(slot));
         let filled = fill(SlotId(chunk * CHUNK_SLOTS + place), &slots[place as usize]);
         self.pushed.store(pushed + 1, Release);
+        pace::notice_work();
         Some(filled)
+    }
+
+    #[cold]
+    fn start_chunk<S>(&self, pool: &Pool<S>, make_slot: impl Fn() -> Option<S>) -> Option<()> {
+        let fresh = pool.take(make_slot)?;
+        let is_first = self.pushed.load(Relaxed) == 0;
+        let link =
+            if is_first { &self.first_chunk } else { &pool.chunk(self.current_chunk.load(Relaxed))?.next };
+        link.store(fresh, Relaxed);
+        self.current_chunk.store(fresh, Relaxed);
+        Some(())
     }
 }
 
@@ -164,6 +187,7 @@ impl Cursor {
     }
 
     /// The next slot, which stays the next until [`Cursor::advance`].
+    #[inline]
     pub fn peek<'pool, S>(&mut self, ring: &Ring, pool: &'pool Pool<S>) -> Option<(SlotId, &'pool S)> {
         if !self.has_more() {
             return None;
@@ -197,7 +221,7 @@ mod tests {
     #[test]
     fn every_value_arrives_in_order_through_a_few_recycled_chunks() {
         const VALUES: u64 = 200_000;
-        let (ring, pool) = (Ring::default(), Pool::new(4));
+        let (ring, pool) = (Ring::default(), Pool::new(2, 4));
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 for value in 0..VALUES {
@@ -222,7 +246,7 @@ mod tests {
 
     #[test]
     fn a_slot_that_is_not_released_is_never_overwritten() {
-        let (ring, pool, mut cursor) = (Ring::default(), Pool::new(3), Cursor::default());
+        let (ring, pool, mut cursor) = (Ring::default(), Pool::new(3, 3), Cursor::default());
         let mut kept = None;
         for value in 1..10_000 {
             assert!(push(&ring, &pool, value));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::breakdown::add_shape;
 use crate::idle::Analyst;
 use crate::interval::extend_stretches;
 use crate::timing::TimingRecorder;
@@ -48,6 +49,31 @@ impl TrackState {
     }
 }
 
+/// Sorted. A process has a handful, and most events are on the same one as the last.
+#[derive(Default)]
+struct Tracks {
+    list: Vec<(Track, TrackState)>,
+    latest: usize,
+}
+
+impl Tracks {
+    #[inline]
+    fn get(&mut self, track: Track) -> &mut TrackState {
+        if self.list.get(self.latest).is_none_or(|(latest, _)| *latest != track) {
+            self.switch_to(track);
+        }
+        &mut self.list[self.latest].1
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, track: Track) {
+        self.latest = self.list.binary_search_by_key(&track, |&(known, _)| known).unwrap_or_else(|place| {
+            self.list.insert(place, (track, TrackState::default()));
+            place
+        });
+    }
+}
+
 #[derive(Default)]
 struct KernelRecorder {
     timing: TimingRecorder,
@@ -68,7 +94,7 @@ pub struct Aggregator {
     copies: HashMap<CopyKind, TimingRecorder>,
     /// Whatever needs no histogram.
     tallies: Tallies,
-    tracks: BTreeMap<Track, TrackState>,
+    tracks: Tracks,
 }
 
 impl Aggregator {
@@ -85,7 +111,7 @@ impl Aggregator {
             barriers: HashMap::default(),
             copies: HashMap::default(),
             tallies: Tallies::default(),
-            tracks: BTreeMap::new(),
+            tracks: Tracks::default(),
         }
     }
 
@@ -109,22 +135,48 @@ impl Aggregator {
         self.is_finished = true;
     }
 
+    #[inline]
     pub fn add(&mut self, event: &Event) {
+        match event {
+            Event::Kernel(kernel) => {
+                if let Some(inside) = self.inside(kernel.time) {
+                    self.add_kernel(kernel, inside);
+                }
+            }
+            Event::Api(call) => {
+                if let Some(inside) = self.inside(call.time) {
+                    self.analyst.add(event);
+                    self.api
+                        .entry(call.function)
+                        .or_default()
+                        .record(call.time.duration(), inside.duration());
+                }
+            }
+            _ => self.add_other(event),
+        }
+    }
+
+    /// The part of `time` that counts.
+    #[inline]
+    fn inside(&mut self, time: Interval) -> Option<Interval> {
+        if time.end < time.start {
+            self.tallies.lost = self.tallies.lost.saturating_add(1);
+            return None;
+        }
+        time.clip(self.window)
+    }
+
+    fn add_other(&mut self, event: &Event) {
         if let Event::Progress { track, until } = *event {
-            let state = self.tracks.entry(track).or_default();
+            let state = self.tracks.get(track);
             state.complete_until = state.complete_until.max(until);
             self.analyst.add(event);
         }
         let Some(time) = event.time() else { return };
-        if time.end < time.start {
-            self.tallies.lost += 1;
-            return;
-        }
-        let Some(inside) = time.clip(self.window) else { return };
+        let Some(inside) = self.inside(time) else { return };
         let (whole_ns, inside_ns) = (time.duration(), inside.duration());
         self.analyst.add(event);
         match event {
-            Event::Kernel(kernel) => self.add_kernel(kernel, inside),
             Event::Barrier(barrier) => {
                 self.barriers.entry(barrier.gpu).or_default().record(whole_ns, inside_ns)
             }
@@ -133,9 +185,9 @@ impl Aggregator {
                     .entry(CopyKind { gpu, direction, bytes })
                     .or_default()
                     .record(whole_ns, inside_ns);
-                self.tracks.entry(Track::Copies).or_default().add(inside, false);
+                self.tracks.get(Track::Copies).add(inside, false);
             }
-            Event::Api(call) => self.api.entry(call.function).or_default().record(whole_ns, inside_ns),
+
             Event::Range(range) => {
                 self.add_to_range(range.range, RangeTally { calls: 1, total_ns: inside_ns, gpu_ns: 0 });
             }
@@ -144,7 +196,7 @@ impl Aggregator {
                 self.tallies.counters.entry((gpu, counter)).or_default().merge(&sample);
             }
             &Event::Lost { count, .. } => self.tallies.lost = self.tallies.lost.saturating_add(count),
-            Event::Mark { .. } | Event::Progress { .. } => {}
+            Event::Kernel(_) | Event::Api(_) | Event::Mark { .. } | Event::Progress { .. } => {}
         }
     }
 
@@ -158,8 +210,7 @@ impl Aggregator {
         let recorder = self.kernels.entry((kernel.gpu, kernel.symbol)).or_default();
         recorder.timing.record(whole_ns, sum.total_ns);
         recorder.last_shape = kernel.shape;
-        ShapeTally { shape: kernel.shape, sum, min_ns: whole_ns, max_ns: whole_ns }
-            .add_to(&mut recorder.shapes);
+        add_shape(&mut recorder.shapes, &kernel.shape, sum, [whole_ns; 2]);
         let Origin { range, stream, .. } = kernel.origin.unwrap_or_default();
         if let Some(range) = range {
             self.add_to_range(range, RangeTally { gpu_ns: sum.total_ns, ..RangeTally::default() });
@@ -171,7 +222,7 @@ impl Aggregator {
         }
         self.tallies.note_ends(kernel);
         let is_collective = !self.collectives.is_empty() && self.collectives.contains(&kernel.symbol);
-        self.tracks.entry(Track::Kernels(kernel.gpu)).or_default().add(inside, is_collective);
+        self.tracks.get(Track::Kernels(kernel.gpu)).add(inside, is_collective);
         self.analyst.add_kernel(kernel, inside);
     }
 
@@ -185,11 +236,13 @@ impl Aggregator {
     pub fn take(&mut self) -> (Update, Vec<BusyStretches>) {
         let mut update = Update { tallies: self.take_tallies(), occupancy: BTreeMap::new() };
         let (mut busy, breakdown) = (Vec::new(), &mut update.tallies.breakdown);
-        let complete_until = self.tracks.values().map(|state| state.complete_until).min().unwrap_or(0);
+        let complete_until =
+            self.tracks.list.iter().map(|(_, state)| state.complete_until).min().unwrap_or(0);
         let is_over = self.is_finished || complete_until >= self.window.end;
         self.analyst.take(is_over, breakdown);
-        for (&track, state) in &mut self.tracks {
-            let stretches = std::mem::take(&mut state.recent);
+        for &mut (track, ref mut state) in &mut self.tracks.list {
+            let room = Vec::with_capacity(state.recent.len());
+            let stretches = std::mem::replace(&mut state.recent, room);
             stretches.iter().for_each(|&stretch| state.timeline.insert(stretch));
             state.timeline.settle(state.complete_until);
             if let (Track::Kernels(gpu), Some(exposed_ns @ 1..)) = (track, state.take_exposed(is_over)) {

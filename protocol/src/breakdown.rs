@@ -128,15 +128,13 @@ impl Breakdown {
     }
 }
 
-impl ShapeTally {
-    #[inline]
-    pub(crate) fn add_to(&self, shapes: &mut Shapes) {
-        if let Some(known) = shapes.iter_mut().find(|known| known.shape == self.shape) {
-            known.sum.merge(&self.sum);
-            (known.min_ns, known.max_ns) = (known.min_ns.min(self.min_ns), known.max_ns.max(self.max_ns));
-        } else if shapes.len() < MAX_SHAPES {
-            shapes.push(*self);
-        }
+#[inline]
+pub(crate) fn add_shape(shapes: &mut Shapes, shape: &Shape, sum: Sum, [min_ns, max_ns]: [u64; 2]) {
+    if let Some(known) = shapes.iter_mut().find(|known| known.shape == *shape) {
+        known.sum.merge(&sum);
+        (known.min_ns, known.max_ns) = (known.min_ns.min(min_ns), known.max_ns.max(max_ns));
+    } else if shapes.len() < MAX_SHAPES {
+        shapes.push(ShapeTally { shape: *shape, sum, min_ns, max_ns });
     }
 }
 

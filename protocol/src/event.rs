@@ -168,6 +168,7 @@ pub struct Range {
 
 impl Event {
     /// When it happened; `None` for [`Event::Progress`], which does not happen.
+    #[inline]
     pub fn time(&self) -> Option<Interval> {
         match *self {
             Self::Kernel(Kernel { time, .. })

@@ -8,6 +8,7 @@
 mod aggregator;
 mod breakdown;
 pub mod capture;
+mod counters;
 pub mod endpoint;
 mod event;
 #[allow(unsafe_code)]
@@ -29,6 +30,7 @@ pub mod wire;
 
 pub use aggregator::Aggregator;
 pub use breakdown::*;
+pub use counters::OwnCounter;
 pub use event::*;
 pub use idle::WORST_GAPS;
 pub use interval::{Interval, extend_stretches, now_ns};

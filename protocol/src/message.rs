@@ -9,6 +9,9 @@ use crate::{
     Definition, Detail, Event, GpuIndex, Id, Interval, Merge, Occupancy, Supplement, Tallies, Track, wire,
 };
 
+/// How often a probe reports. One whose program has been idle for a while skips up to three rounds in a row.
+pub const ROUND_NS: u64 = 50_000_000;
+
 /// From a probe to a viewer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -55,12 +58,38 @@ pub enum Past {
 impl Past {
     /// Appends the frame of `Message::Past(Past::Events(events))`. Every event of a process goes through here.
     pub fn encode_events(events: &[Event], out: &mut Vec<u8>) {
-        const KINDS: [u8; 2] = [9, 2];
-        let start = out.len();
-        out.extend([0; 4].into_iter().chain(KINDS));
-        wire::quick::put_events(events, out);
-        let length = (out.len() - start - 4) as u32;
-        out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        put_frame(&[PAST, 2], out, |out| wire::quick::put_events(events, out));
+    }
+}
+
+// Places in [`Message`].
+const EVENTS: u8 = 2;
+const BUSY: u8 = 3;
+const PAST: u8 = 9;
+
+fn put_frame(kinds: &[u8], out: &mut Vec<u8>, put_rest: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend([0; 4].iter().chain(kinds));
+    put_rest(out);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+impl Message {
+    /// Appends the frame of `Message::Events(events)`, without serde.
+    pub fn encode_events(events: &[Event], out: &mut Vec<u8>) {
+        put_frame(&[EVENTS], out, |out| wire::quick::put_events(events, out));
+    }
+
+    /// Appends the frame of `Message::Busy`, with `missed` as `is_missed` says.
+    pub fn encode_busy(list: &[BusyStretches], mut is_missed: impl FnMut(Track) -> bool, out: &mut Vec<u8>) {
+        put_frame(&[BUSY], out, |out| {
+            _ = postcard::to_io(&list.len(), &mut *out);
+            for busy in list {
+                _ = postcard::to_io(&(busy.track, busy.complete_until, is_missed(busy.track)), &mut *out);
+                wire::quick::put_stretches(&busy.stretches, out);
+            }
+        });
     }
 }
 
@@ -69,7 +98,6 @@ impl wire::Framed for Message {
     const MAX_BYTES: usize = 64 << 20;
 
     fn decode_quickly(payload: &[u8]) -> Option<Self> {
-        const EVENTS: u8 = 2;
         Some(Self::Events(wire::quick::events(payload.strip_prefix(&[EVENTS])?)?.0))
     }
 }

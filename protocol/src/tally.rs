@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::breakdown::add_shape;
 use crate::{Breakdown, Direction, GpuIndex, Id, Kernel, Shape, Shapes, Timing};
 
 /// Copies are kept apart by size, as rpt shows them, until there are this many kinds.
@@ -75,7 +76,9 @@ impl Merge for KernelTally {
     fn merge(&mut self, later: &Self) {
         self.timing.merge(&later.timing);
         self.last_shape = later.last_shape;
-        later.shapes.iter().for_each(|shape| shape.add_to(&mut self.shapes));
+        for tally in &later.shapes {
+            add_shape(&mut self.shapes, &tally.shape, tally.sum, [tally.min_ns, tally.max_ns]);
+        }
     }
 }
 
@@ -142,8 +145,9 @@ impl Tallies {
         self.copies.entry(kind).or_default().merge(tally);
     }
 
+    #[inline]
     pub(crate) fn note_ends(&mut self, kernel: &Kernel) {
-        let [first, last] = self.ends.get_or_insert([*kernel; 2]);
+        let Some([first, last]) = &mut self.ends else { return self.ends = Some([*kernel; 2]) };
         if kernel.time.start < first.time.start {
             *first = *kernel;
         }

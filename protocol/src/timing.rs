@@ -113,6 +113,7 @@ pub(crate) struct TimingRecorder {
 impl TimingRecorder {
     const BATCH: usize = 4096;
 
+    #[inline]
     pub fn record(&mut self, whole_ns: u64, in_window_ns: u64) {
         let timing = &mut self.timing;
         timing.calls += 1;
@@ -125,6 +126,7 @@ impl TimingRecorder {
         }
     }
 
+    #[inline(never)]
     fn flush(&mut self) {
         let (lowest, highest) = (bucket_of(self.timing.min_ns), bucket_of(self.timing.max_ns));
         let spread = usize::from(highest.saturating_sub(lowest)) + 1;

@@ -62,6 +62,11 @@ impl Signal {
         (self.block().start.load(Relaxed), end)
     }
 
+    #[inline]
+    pub fn prepare_to_rearm(self) {
+        super::system::prepare_to_write(&self.block().value);
+    }
+
     /// Makes one of our own signals ready for another packet.
     pub fn rearm(self) {
         self.block().start.store(0, Relaxed);

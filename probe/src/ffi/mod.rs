@@ -38,7 +38,7 @@ pub fn check_slots() {
 }
 
 /// Runs our part of a hook. A panic is reported as a note and never reaches the program.
-#[inline]
+#[inline(always)]
 fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
-use crate::host::arguments::{self, STACK_WORDS};
+use crate::host::arguments::{self, INTEGER_REGISTERS, STACK_WORDS};
 use crate::host::functions::{self, HIP, TABLE_IDS, Table};
 use crate::host::thread;
 use crate::{OPTIONS, capture};
@@ -61,31 +61,53 @@ unsafe extern "C-unwind" fn timed(
     stack: Stack,
 ) -> Returned {
     let id = number.to_bits() as usize;
-    let stream_word = usize::from(STREAM_WORDS[id].load(Relaxed));
-    let registers = [a, b, c, d, e, f];
-    let stream = registers.get(stream_word).or_else(|| stack.0.get(stream_word - registers.len())).copied();
-    // SAFETY: `wrap` stored the function that this stub replaced, and it gets the caller's own arguments.
-    let original = || unsafe {
-        let original = std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed));
-        original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack)
-    };
+    // SAFETY: `wrap` stored the function that this stub replaced.
+    let original = unsafe { std::mem::transmute::<usize, AnyFunction>(ORIGINALS[id].load(Relaxed)) };
+    if capture::is_on() || arguments::signature(id as u32).is_some() {
+        // SAFETY: the caller's own arguments.
+        let call = || unsafe { original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack) };
+        return with_arguments(id, [a, b, c, d, e, f], &stack, [x0, x1, x2, x3, x4, x5, x6], call);
+    }
+    let stream = stream_of(id, [a, b, c, d, e, f], &stack);
+    // SAFETY: the data has no destructor, and so lasts as long as this thread.
+    let thread = unsafe { &*thread::with(std::ptr::from_ref) };
+    let call = thread.enter_call(id as u32, stream);
+    // SAFETY: the caller's own arguments.
+    let returned = unsafe { original(a, b, c, d, e, f, x0, x1, x2, x3, x4, x5, x6, number, stack) };
+    super::shielded(|| thread.leave_call(id as u32, call));
+    returned
+}
+
+#[inline(always)]
+fn stream_of(id: usize, registers: [u64; INTEGER_REGISTERS], stack: &Stack) -> Option<u64> {
+    let word = usize::from(STREAM_WORDS[id].load(Relaxed));
+    registers.get(word).or_else(|| stack.0.get(word - INTEGER_REGISTERS)).copied()
+}
+
+/// Apart from [`timed`], which then need not keep the arguments past the call.
+#[cold]
+#[inline(never)]
+fn with_arguments(
+    id: usize,
+    registers: [u64; INTEGER_REGISTERS],
+    stack: &Stack,
+    floats: [f64; 7],
+    original: impl FnOnce() -> Returned,
+) -> Returned {
+    let floats = floats.map(f64::to_bits);
+    let word =
+        |place: usize| registers.iter().chain(&stack.0).chain(&floats).nth(place).copied().unwrap_or(0);
     if capture::is_on() {
-        let word = |place: usize| registers.iter().chain(&stack.0).nth(place).copied().unwrap_or(0);
         let begun = super::shielded_slow(|| capture::calls::begin(id as u32, word)).flatten();
         let returned = original();
         super::shielded_slow(|| begun.map(|call| call.end(returned.0 as i32)));
         return returned;
     }
-    let call = thread::enter_call(id as u32, stream);
+    let call = thread::enter_call(id as u32, stream_of(id, registers, stack));
     let returned = original();
-    super::shielded(|| match arguments::signature(id as u32) {
-        None => thread::leave_call(id as u32, call),
-        Some(signature) => {
-            let floats = [x0, x1, x2, x3, x4, x5, x6].map(f64::to_bits);
-            let word = |&place: &usize| registers.iter().chain(&stack.0).chain(&floats).nth(place).copied().unwrap_or(0);
-            thread::leave_call_with(id as u32, call, [returned.0].into_iter().chain(signature.words.iter().map(word)));
-        }
-    });
+    let places = arguments::signature(id as u32).into_iter().flat_map(|signature| &signature.words);
+    let words = [returned.0].into_iter().chain(places.copied().map(word));
+    super::shielded(|| thread::with(|thread| thread.leave_call_with(id as u32, call, words)));
     returned
 }
 

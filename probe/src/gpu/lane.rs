@@ -9,6 +9,9 @@ use crate::ring::{Cursor, Ring, SlotId};
 /// How many unfinished records we look past. Later ones are not lost, only reported later.
 const LOOKAHEAD: usize = 256;
 
+/// Signals lie apart from their slots, and so many ahead are fetched meanwhile.
+const PREFETCH: u32 = 8;
+
 pub struct Unfinished {
     id: SlotId,
     pub record: Record,
@@ -47,12 +50,16 @@ impl Lane {
         // A signal fires a little after its end timestamp, and the next packet may start in between.
         let floor_after_predecessors = if self.unfinished.is_empty() { self.floor } else { 0 };
         let mut unfinished = std::mem::take(&mut self.unfinished);
-        unfinished.retain_mut(|work| {
-            backend.pool.slot(work.id).is_some_and(|slot| !self.try_retire(backend, slot, work, finish))
+        unfinished.retain_mut(|Unfinished { id, record, last_seen, .. }| {
+            backend
+                .pool
+                .slot(*id)
+                .is_some_and(|slot| !self.try_retire(backend, (*id, slot), record, last_seen, finish))
         });
         self.unfinished = unfinished;
 
         while let Some((id, slot)) = self.cursor.peek(ring, &backend.pool) {
+            backend.pool.slot(SlotId(id.0 + PREFETCH)).inspect(|ahead| ahead.own_signal.prepare_to_rearm());
             let record = slot.load();
             let behind_barrier = self.unfinished.last().is_some_and(|work| work.record.work == Work::Barrier);
             if behind_barrier || (record.waits && !self.unfinished.is_empty()) {
@@ -64,9 +71,9 @@ impl Lane {
             self.cursor.advance();
             let not_before =
                 if record.waits { floor_after_predecessors.max(self.last_end) } else { self.floor };
-            let mut work = Unfinished { id, record, not_before, last_seen: 0 };
-            if !self.try_retire(backend, slot, &mut work, finish) {
-                self.unfinished.push(work);
+            let mut last_seen = 0;
+            if !self.try_retire(backend, (id, slot), &record, &mut last_seen, finish) {
+                self.unfinished.push(Unfinished { id, record: slot.load(), not_before, last_seen });
             }
         }
         self.floor = now;
@@ -82,11 +89,13 @@ impl Lane {
         self.unfinished.is_empty() && !self.cursor.has_more()
     }
 
+    #[inline(always)]
     fn try_retire(
         &mut self,
         backend: &Backend,
-        slot: &Slot,
-        Unfinished { id, record, last_seen, .. }: &mut Unfinished,
+        (id, slot): (SlotId, &Slot),
+        record: &Record,
+        last_seen: &mut u64,
         finish: &mut impl FnMut(&Record, u64, u64) -> Option<u64>,
     ) -> bool {
         let outcome =
@@ -100,10 +109,11 @@ impl Lane {
             Some(Outcome::Untimed(loss)) => loss.count(),
             Some(Outcome::Cancelled) => {}
         }
-        self.release(backend, *id, record);
+        self.release(backend, id, record);
         true
     }
 
+    #[inline]
     fn release(&mut self, backend: &Backend, id: SlotId, record: &Record) {
         self.kernels_retired += u64::from(matches!(record.work, Work::Kernel { .. }));
         backend.pool.release(id);

@@ -14,6 +14,7 @@ pub mod queue;
 pub mod reader;
 mod record;
 pub mod symbols;
+mod ticks;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,6 +34,8 @@ use crate::ring::{Pool, Ring, SlotId};
 
 /// Room for half a million packets that the probe's thread has not yet seen finish.
 const MAX_CHUNKS: usize = 2048;
+/// One full queue of HIP's, and a little.
+const USUAL_CHUNKS: u32 = 72;
 
 /// Everything that belongs to one life of the HSA runtime, from `hsa_init` to the last `hsa_shut_down`.
 pub struct Backend {
@@ -58,7 +61,7 @@ impl Backend {
             symbols: Symbols::default(),
             loans: Loans::new(),
             duty: duty::Duty::read(),
-            pool: Pool::new(MAX_CHUNKS),
+            pool: Pool::new(USUAL_CHUNKS, MAX_CHUNKS),
             copies: Ring::default(),
             copy_turn: Mutex::new(()),
             timing: AtomicBool::new(true),
@@ -81,7 +84,7 @@ impl Backend {
 
     /// Puts `record` in `ring`, and lets `arm` attach a signal before the slot is published. `None`, and counted
     /// as lost, if there is no room.
-    #[inline]
+    #[inline(always)]
     fn submit(&self, ring: &Ring, record: &Record, arm: impl FnOnce(SlotId, &Slot)) -> Option<SlotId> {
         let fill = |id: SlotId, slot: &Slot| {
             slot.store(record);

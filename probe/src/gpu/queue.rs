@@ -73,7 +73,7 @@ impl QueueState {
     }
 
     /// Call before the packets are written; writing them publishes this too.
-    #[inline]
+    #[inline(always)]
     pub fn note_reservation(&self, first: u64, count: u64) {
         let reservation = &self.reservations[(first % RESERVATIONS) as usize];
         reservation.first.store(first, Relaxed);
@@ -179,7 +179,7 @@ impl Queues {
 
 impl Backend {
     /// Prepares the packet at `index` for timing. False if it must not reach the device.
-    #[inline]
+    #[inline(always)]
     pub fn intercept(&self, state: &QueueState, packet: &mut Packet, index: u64) -> bool {
         let work = match packet.meaning() {
             Meaning::Padding => return false,

@@ -10,6 +10,7 @@ use super::lane::Lane;
 use super::queue::QueueState;
 use super::record::{Record, Work};
 use super::symbols::{SymbolIds, SymbolReader};
+use super::ticks::Translator;
 use crate::clock::HostClock;
 
 /// Allows for the error between the GPU's clock and ours, and for kernels that overlap their predecessors.
@@ -30,9 +31,7 @@ struct QueueReader {
     lane: Lane,
     collectives: Census,
     kernels_counted: u64,
-    /// The last end, in ticks and translated. The runtime's translation shifts as it resynchronizes, which
-    /// would put a gap between kernels whose timestamps are tied.
-    last_end: (u64, u64),
+    ticks: Translator,
 }
 
 pub struct DeviceReader {
@@ -95,13 +94,8 @@ impl DeviceReader {
             if start_tick == 0 || end_tick < start_tick {
                 return None;
             }
-            // The end first: translating it may resynchronize, and both must use the same clocks.
-            let end = backend.hsa.gpu_tick_to_ns(device.agent, end_tick)?;
-            let start = match reader.last_end {
-                (tick, ns) if tick == start_tick => ns.min(end),
-                _ => backend.hsa.gpu_tick_to_ns(device.agent, start_tick)?,
-            };
-            reader.last_end = (end_tick, end);
+            let ask = |tick: u64| backend.hsa.gpu_tick_to_ns(device.agent, tick);
+            let (start, end) = reader.ticks.translate(start_tick, end_tick, ask)?;
             let (time, origin) = checked(start, end, record, clock, now)?;
             let sequence = record.sequence;
             emit(match record.work {
@@ -116,6 +110,8 @@ impl DeviceReader {
         });
         if closed {
             reader.lane.abandon(backend, &state.ring);
+            // The place's next queue may be on another GPU.
+            reader.ticks = Translator::default();
         }
         let (traffic, submitted) = (&mut self.traffic[device_place], state.kernels_submitted.load(Relaxed));
         traffic.kernels_submitted += submitted - std::mem::replace(&mut reader.kernels_counted, submitted);
@@ -211,6 +207,7 @@ impl DeviceReader {
 }
 
 /// The interval and the origin in nanoseconds, unless the device's timestamps make no sense.
+#[inline(always)]
 fn checked(
     start: u64,
     end: u64,

@@ -82,7 +82,7 @@ impl Slot {
         self.origin.store(record.origin);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn load(&self) -> Record {
         let [head, first, second, third, fourth, fifth] = self.work.each_ref().map(|cell| cell.load(Relaxed));
         let (flags, extra) = split(head);

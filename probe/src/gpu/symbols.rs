@@ -92,6 +92,8 @@ pub struct SymbolReader {
     unloaded: Vec<Load>,
     /// Unloaded code, each with the time of the first pass that knew.
     expiring: VecDeque<(u64, Load)>,
+    /// By object and epoch: one look-up where `by_object` takes two.
+    recent: HashMap<(u64, u32), Id>,
 }
 
 impl SymbolReader {
@@ -126,6 +128,7 @@ impl SymbolReader {
     pub fn end_pass(&mut self, now: u64) {
         let expired = self.expiring.partition_point(|&(known_at, _)| known_at + KEEP_UNLOADED_NS <= now);
         for (_, Load { epoch, objects }) in self.expiring.drain(..expired) {
+            self.recent.clear();
             for object in objects {
                 let Some(loads) = self.by_object.get_mut(&object) else { continue };
                 loads.retain(|&(loaded, _)| loaded != epoch);
@@ -136,7 +139,22 @@ impl SymbolReader {
         }
     }
 
+    #[inline]
     pub fn id(&mut self, shared: &Symbols, ids: &mut SymbolIds, object: u64, epoch: u32) -> Id {
+        const MAX_RECENT: usize = 1792;
+        if let Some(&id) = self.recent.get(&(object, epoch)) {
+            return id;
+        }
+        let id = self.find(shared, ids, object, epoch);
+        if self.recent.len() == MAX_RECENT {
+            self.recent.clear();
+        }
+        self.recent.insert((object, epoch), id);
+        id
+    }
+
+    #[inline(never)]
+    fn find(&mut self, shared: &Symbols, ids: &mut SymbolIds, object: u64, epoch: u32) -> Id {
         if epoch > self.epoch {
             self.catch_up(shared);
         }

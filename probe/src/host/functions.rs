@@ -33,7 +33,9 @@ impl Table {
     }
 
     pub fn slot_of(self, name: &str) -> Option<usize> {
-        self.names().position(|known| known == name)
+        let is_its_line =
+            |line: &str| line.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+        self.lines.lines().position(is_its_line)
     }
 }
 

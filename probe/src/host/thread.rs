@@ -10,10 +10,11 @@ use super::open::Open;
 use crate::ffi::system::SavedErrno;
 use crate::loss::Loss;
 use crate::ring::{Pool, Ring};
+use crate::worker::pace;
 use crate::{clock, registry};
 
 /// Room for a million records that the probe's thread has not yet read.
-pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(4096));
+pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(256, 4096));
 
 /// Makes what is made on first use. `fork` waits for the registry, so no child inherits it half made.
 pub(super) fn set_up(_held: &registry::Registry) {
@@ -71,7 +72,7 @@ pub struct Desk {
 }
 
 /// Has no destructor, so it still works in the program's static destructors.
-struct Thread {
+pub struct Thread {
     id: Cell<u32>,
     desk: Cell<Option<&'static Desk>>,
     /// That of the outermost open call, or 0.
@@ -125,7 +126,7 @@ impl Thread {
         next
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&self, record: HostRecord) {
         let ring = &self.desk().ring;
         let is_lost = ring.push(&POOL, || Some(HostSlot::default()), |_, slot| slot.store(record)).is_none();
@@ -163,61 +164,73 @@ pub struct OpenCall {
     start: u64,
 }
 
-#[inline]
-pub fn enter_call(function: Id, stream: Option<u64>) -> OpenCall {
-    THREAD.with(|thread| {
-        let (desk, correlation) = (thread.desk(), thread.next_correlation());
+impl Thread {
+    #[inline(always)]
+    pub fn enter_call(&self, function: Id, stream: Option<u64>) -> OpenCall {
+        let (desk, correlation) = (self.desk(), self.next_correlation());
         let start = clock::stamp();
-        if thread.correlation.get() == 0 {
-            thread.correlation.set(correlation);
-            thread.stream.set(stream);
+        if self.correlation.get() == 0 {
+            self.correlation.set(correlation);
+            self.stream.set(stream);
             desk.open.call.set(function, start);
         } else if stream.is_some() {
             // A launch inside a call of RCCL's.
-            thread.stream.set(stream);
+            self.stream.set(stream);
         }
         OpenCall { correlation, start }
-    })
+    }
+
+    #[inline(always)]
+    pub fn leave_call(&self, function: Id, call: OpenCall) {
+        self.end_call(function, call, clock::stamp());
+    }
+
+    /// `words` are its result and its arguments.
+    #[cold]
+    pub fn leave_call_with(&self, function: Id, call: OpenCall, words: impl Iterator<Item = u64>) {
+        let (end, mut words, mut number) = (clock::stamp(), words.peekable(), 0);
+        while words.peek().is_some() {
+            let [correlation, start, end] = [(); 3].map(|()| words.next().unwrap_or(0));
+            self.push(HostRecord {
+                kind: Kind::Words,
+                id: function,
+                thread: number,
+                correlation,
+                start,
+                end,
+            });
+            number += 1;
+        }
+        self.end_call(function, call, end);
+    }
+
+    #[inline(always)]
+    fn end_call(&self, function: Id, OpenCall { correlation, start }: OpenCall, end: u64) {
+        if self.correlation.get() == correlation {
+            self.correlation.set(0);
+            self.stream.set(None);
+            self.desk().open.call.clear();
+        }
+        self.push(HostRecord { kind: Kind::Call, id: function, thread: self.id(), correlation, start, end });
+    }
+}
+
+/// In a shared library each look-up of a thread's own data is a call, so a timed call makes only one.
+#[inline(always)]
+pub fn with<T>(action: impl FnOnce(&Thread) -> T) -> T {
+    THREAD.with(action)
+}
+
+pub fn enter_call(function: Id, stream: Option<u64>) -> OpenCall {
+    with(|thread| thread.enter_call(function, stream))
+}
+
+pub fn leave_call(function: Id, call: OpenCall) {
+    with(|thread| thread.leave_call(function, call));
 }
 
 pub fn is_in_call() -> bool {
     THREAD.with(|thread| thread.correlation.get() != 0)
-}
-
-#[inline]
-pub fn leave_call(function: Id, call: OpenCall) {
-    end_call(function, call, clock::stamp());
-}
-
-/// `words` are its result and its arguments.
-#[cold]
-pub fn leave_call_with(function: Id, call: OpenCall, words: impl Iterator<Item = u64>) {
-    let (end, mut words, mut number) = (clock::stamp(), words.peekable(), 0);
-    while words.peek().is_some() {
-        let [correlation, start, end] = [(); 3].map(|()| words.next().unwrap_or(0));
-        push(HostRecord { kind: Kind::Words, id: function, thread: number, correlation, start, end });
-        number += 1;
-    }
-    end_call(function, call, end);
-}
-
-#[inline]
-fn end_call(function: Id, OpenCall { correlation, start }: OpenCall, end: u64) {
-    THREAD.with(|thread| {
-        if thread.correlation.get() == correlation {
-            thread.correlation.set(0);
-            thread.stream.set(None);
-            thread.desk().open.call.clear();
-        }
-        thread.push(HostRecord {
-            kind: Kind::Call,
-            id: function,
-            thread: thread.id(),
-            correlation,
-            start,
-            end,
-        });
-    });
 }
 
 /// Who is enqueueing work now. `enqueued` is a [`clock::stamp`].
@@ -243,6 +256,7 @@ pub fn set_range(range: Option<(Id, u64)>) {
         let shared = &thread.desk().open.range;
         shared.clear();
         range.inspect(|&(id, start)| shared.set(id, start));
+        pace::notice_work();
     });
 }
 

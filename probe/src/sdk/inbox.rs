@@ -7,7 +7,7 @@ use rocmtop_protocol::{ApiCall, Definition, Detail, Event, GpuIndex, Id, Interva
 
 use crate::host::functions;
 use crate::loss::Loss;
-use crate::worker::counters::OWN_COUNTERS;
+
 use crate::{lock, registry};
 
 const MAX_EVENTS: usize = 1 << 18;
@@ -39,7 +39,7 @@ pub fn add_sample(at: u64, gpu: GpuIndex, name: &str, unit: &str, value: f64) {
     if inbox.counters.len() == MAX_COUNTERS && !inbox.counters.contains_key(&key) {
         return Loss::SdkBacklog.count();
     }
-    let id = (OWN_COUNTERS + inbox.counters.len()) as Id;
+    let id = (rocmtop_protocol::OwnCounter::ALL.len() + inbox.counters.len()) as Id;
     let counter = *inbox.counters.entry(key).or_insert_with(|| {
         registry::lock().definitions.push(Definition::Counter { id, name: name.into(), unit: unit.into() });
         id

@@ -122,15 +122,15 @@ impl Client {
         }
     }
 
-    /// Reads a little at most, so that a flood cannot keep the probe's thread here.
-    pub fn receive(&mut self, history: &History) {
+    /// Reads a little at most, so that a flood cannot keep the probe's thread here. False if nothing had come.
+    pub fn receive(&mut self, history: &History) -> bool {
         let mut bytes = [0; 4096];
         match self.socket.as_ref().and_then(Socket::get).map(|mut stream| stream.read(&mut bytes)) {
             Some(Ok(count @ 1..)) => self.decoder.feed(&bytes[..count]),
-            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return,
-            _ => return self.socket = None,
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return false,
+            _ => self.socket = None,
         }
-        loop {
+        while self.is_connected() {
             match self.decoder.next_message() {
                 Ok(Some(Control::Subscribe(subscription))) => self.subscribe(subscription, history),
                 Ok(Some(Control::Recall { request })) => self.recall(Some(request), history),
@@ -138,10 +138,11 @@ impl Client {
                 Ok(Some(Control::TraceNext { symbol })) => {
                     history.symbol(symbol).into_iter().for_each(sdk::trace_next)
                 }
-                Ok(None) => return,
-                Err(_) => return self.socket = None,
+                Ok(None) => break,
+                Err(_) => self.socket = None,
             }
         }
+        true
     }
 
     fn subscribe(&mut self, subscription: Subscription, history: &History) {
@@ -225,7 +226,9 @@ impl Client {
             }
         }
         if !events.is_empty() {
-            self.queue(&Message::Events(events));
+            let mut frame = Vec::new();
+            Message::encode_events(&events, &mut frame);
+            self.unsent.extend(&frame);
         }
     }
 
@@ -247,9 +250,9 @@ impl Client {
         }
         self.queue_definitions(history);
         self.queue_events(Vec::new(), subscription.window.unwrap_or(Interval::ALWAYS));
-        let mut busy = busy.clone();
-        busy.iter_mut().for_each(|busy| busy.missed = self.missed_tracks.remove(&busy.track));
-        self.queue(&Message::Busy(busy));
+        let mut frame = Vec::new();
+        Message::encode_busy(busy, |track| self.missed_tracks.remove(&track), &mut frame);
+        self.unsent.extend(&frame);
         let mut owed = std::mem::take(&mut self.owed);
         self.queue(&Message::Supplement(Box::new(Supplement::take_from(&mut owed.tallies))));
         self.queue(&Message::Update(Box::new(owed)));

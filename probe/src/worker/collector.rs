@@ -2,28 +2,25 @@
 
 use std::time::Duration;
 
-use rocmtop_protocol::{Detail, Event, Note, Now, Running, Status, now_ns};
+use rocmtop_protocol::{Detail, Event, Note, Now, ROUND_NS, Running, Status, now_ns};
 
 use super::counters::{self, Sampler};
+use super::pace::Pace;
 use super::server::Server;
 use crate::clock::HostClock;
 use crate::gpu::Backend;
-use crate::gpu::reader::DeviceReader;
+use crate::gpu::reader::{DeviceReader, Traffic};
 use crate::gpu::symbols::SymbolIds;
 use crate::host::reader::HostReader;
 use crate::{cupti, ffi, loss, registry, sdk};
 
-pub const ROUND: Duration = Duration::from_millis(50);
-/// Small enough to stay in the processor's cache.
-const BATCH_EVENTS: usize = 512;
+/// Small enough to stay in the processor's first cache.
+const BATCH_EVENTS: usize = 192;
 const STORM_EVENTS_PER_MS: u64 = 100;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
-    Storm,
-    Busy,
-    Idle,
-}
+/// What is kept until a round's end grows with its events, so this many end it early.
+const EVENTS_PER_ROUND: u64 = 1 << 15;
+/// Viewers are heard at most so often, since that takes several system calls.
+const HEARING_NS: u64 = 5_000_000;
 
 /// Hands events to the server in batches.
 struct Sink<'a> {
@@ -34,7 +31,7 @@ struct Sink<'a> {
 }
 
 impl Sink<'_> {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, event: Event) {
         self.batch.push(event);
         if self.batch.len() == BATCH_EVENTS {
@@ -42,12 +39,15 @@ impl Sink<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_detailed(&mut self, event: Event, detail: Option<Detail>) {
-        self.details.extend(detail.and_then(|detail| Some((event.correlation()?, detail))));
+        if let Some(detail) = detail {
+            self.details.extend(event.correlation().map(|correlation| (correlation, detail)));
+        }
         self.push(event);
     }
 
+    #[inline(never)]
     fn flush(&mut self) {
         self.server.add_events(self.batch, &self.details);
         self.details.clear();
@@ -69,14 +69,18 @@ pub struct Collector {
     since: u64,
     clock: HostClock,
     host: HostReader,
-    device: Option<(DeviceReader, Sampler)>,
+    /// With its traffic when that was last sampled.
+    device: Option<(DeviceReader, Vec<Traffic>)>,
     sdk_work: sdk::work::Reader,
     linker: Option<cupti::Linker>,
-    rates: counters::Rates,
+    finished: counters::Finished,
+    sampler: Sampler,
     symbol_ids: SymbolIds,
     batch: Vec<Event>,
     last_pass: u64,
     next_round: u64,
+    next_hearing: u64,
+    events_in_round: u64,
     losses_reported: u64,
     /// What was in flight when the runtime ended.
     cut_short: (Vec<Running>, Now),
@@ -85,7 +89,6 @@ pub struct Collector {
 
 impl Collector {
     pub fn new() -> Self {
-        counters::define();
         let since = now_ns();
         Self {
             server: None,
@@ -95,11 +98,14 @@ impl Collector {
             device: None,
             sdk_work: Default::default(),
             linker: None,
-            rates: Default::default(),
+            finished: Default::default(),
+            sampler: Sampler::new(since),
             symbol_ids: SymbolIds::default(),
             batch: Vec::with_capacity(BATCH_EVENTS),
             last_pass: since,
             next_round: since,
+            next_hearing: since,
+            events_in_round: 0,
             losses_reported: 0,
             cut_short: Default::default(),
             exiting: false,
@@ -110,8 +116,8 @@ impl Collector {
         self.cut_short = Default::default();
         self.device = backend.map(|backend| {
             let reader = DeviceReader::new(backend);
-            let sampler = Sampler::new(&reader, now_ns());
-            (reader, sampler)
+            let traffic = reader.traffic.clone();
+            (reader, traffic)
         });
     }
 
@@ -147,7 +153,10 @@ impl Collector {
 
     fn run(&mut self, round: Round) -> Pace {
         let server = self.server.get_or_insert_with(|| Server::start(self.since));
-        server.receive();
+        let mut was_called = false;
+        if round != Round::WhenDue || now_ns() >= self.next_hearing {
+            (was_called, self.next_hearing) = (server.receive(), now_ns() + HEARING_NS);
+        }
         let now = self.clock.synchronize();
         let elapsed_ms = (now - std::mem::replace(&mut self.last_pass, now)) / 1_000_000;
         let mut sink = Sink { server, batch: &mut self.batch, details: Vec::new(), count: 0 };
@@ -158,7 +167,7 @@ impl Collector {
         if let Some(linker) = &mut self.linker {
             for batch in batches {
                 linker.add(batch, &mut self.host.history, &mut self.symbol_ids, &mut |event| {
-                    self.rates.observe(&event);
+                    self.finished.observe(&event);
                     sink.push(event)
                 });
             }
@@ -172,7 +181,20 @@ impl Collector {
         sink.flush();
         let events = sink.count;
 
-        if round != Round::WhenDue || now >= self.next_round {
+        self.events_in_round += events;
+        // A round out of turn is too short to give a rate.
+        let is_due = round == Round::WhenDue && now >= self.next_round;
+        if is_due {
+            let read = |seconds: f64| match &mut self.device {
+                Some((reader, earlier)) => counters::of_hooks(reader, earlier, seconds),
+                None if cupti::has_stepped_aside() => Vec::new(),
+                None => self.finished.take_rates(seconds),
+            };
+            self.sampler.sample(now, read, &mut |event| sink.push(event));
+            self.next_round = now + ROUND_NS;
+        }
+        if is_due || round != Round::WhenDue || self.events_in_round >= EVENTS_PER_ROUND {
+            self.events_in_round = 0;
             let (mut running, mut open) = self.cut_short.clone();
             if ffi::sdk::is_source() {
                 (running, open) = self
@@ -182,19 +204,12 @@ impl Collector {
                     registry::note_missing("some kernels had not finished when the program ended");
                 }
             }
-            if let Some((reader, sampler)) = &mut self.device {
-                // A round out of turn is too short to give a rate.
-                if round == Round::WhenDue {
-                    sampler.sample(reader, now, &mut |event| sink.push(event));
-                }
+            if let Some((reader, _)) = &mut self.device {
                 reader.report_progress(&mut |event| sink.push(event));
                 running = reader.running(&self.clock, &mut self.symbol_ids);
                 open = reader.now(&self.clock, &mut self.symbol_ids);
             }
             if let Some(linker) = &self.linker {
-                if round == Round::WhenDue && !cupti::has_stepped_aside() {
-                    self.rates.sample(now, &mut |event| sink.push(event));
-                }
                 linker.report_progress(&self.symbol_ids, &mut running, &mut open, &mut |event| {
                     sink.push(event)
                 });
@@ -206,20 +221,21 @@ impl Collector {
             }
             sink.flush();
             sink.server.publish(status, open, round == Round::Last);
-            self.next_round = now + ROUND.as_nanos() as u64;
         }
 
         // A viewer that is taking the flight recorder gets a socket's worth at each pass.
         let (backlog_before, backlog) = (sink.server.backlog(), sink.server.flush());
+        let has_only_rings = self.linker.is_none() && sdk::joined().is_none() && !ffi::sdk::is_source();
+        let is_busy =
+            events > 0 || was_called || self.device.as_ref().is_some_and(|(reader, _)| !reader.is_idle());
         if events > STORM_EVENTS_PER_MS * elapsed_ms.max(1) || (backlog > 0 && backlog < backlog_before) {
             Pace::Storm
-        } else if events > 0
-            || backlog > 0
-            || self.device.as_ref().is_some_and(|(reader, _)| !reader.is_idle())
-        {
-            Pace::Busy
+        } else if backlog > 0 || was_called || (is_busy && !has_only_rings) {
+            Pace::Polling
+        } else if is_busy || !has_only_rings || self.device.is_none() {
+            Pace::Steady
         } else {
-            Pace::Idle
+            Pace::Quiet
         }
     }
 }

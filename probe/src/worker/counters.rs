@@ -3,115 +3,90 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocmtop_protocol::{Definition, Event, GpuIndex, Id, Kernel, Transfer};
+use rocmtop_protocol::{Event, GpuIndex, Id, Kernel, OwnCounter, ROUND_NS, Transfer};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::pace::DOZE_ROUNDS;
 use crate::gpu::reader::{DeviceReader, Traffic};
 use crate::registry;
 
-pub const OWN_COUNTERS: usize = 5;
-const COUNTERS: [(&str, &str); OWN_COUNTERS] = [
-    ("memory_held", "B"),
-    ("kernels_in_flight", "kernels"),
-    ("launch_rate", "kernels/s"),
-    ("copy_bandwidth", "B/s"),
-    ("probe_cpu", "%"),
-];
+type Reading = (GpuIndex, OwnCounter, f64);
 
-pub fn define() {
-    let definitions = (0..).zip(COUNTERS).map(|(id, (name, unit))| Definition::Counter {
-        id,
-        name: name.into(),
-        unit: unit.into(),
-    });
-    registry::lock().definitions.extend(definitions);
-}
-
-/// The share of a core that the probe's thread takes. Only that thread may ask.
-#[derive(Default)]
-struct OwnCost {
-    /// The time, and the thread's CPU time then.
-    last: Option<(u64, u64)>,
-}
-
-impl OwnCost {
-    /// A sample belongs to a GPU, so it goes to one that the process uses.
-    fn sample(&mut self, gpu: GpuIndex, now: u64) -> Option<Event> {
-        let time = clock_gettime(ClockId::ThreadCPUTime);
-        let used = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
-        let (then, used_then) = self.last.replace((now, used))?;
-        let value = 100.0 * used.saturating_sub(used_then) as f64 / now.saturating_sub(then).max(1) as f64;
-        Some(Event::Sample { at: now, gpu, counter: OWN_COUNTERS as Id - 1, value })
-    }
-}
-
+/// Keeps the time, and adds the cost of the probe's thread. Only that thread may sample.
 pub struct Sampler {
-    cost: OwnCost,
     at: u64,
-    traffic: Vec<Traffic>,
+    cpu_ns: Option<u64>,
 }
 
 impl Sampler {
-    pub fn new(reader: &DeviceReader, now: u64) -> Self {
-        Self { cost: OwnCost::default(), at: now, traffic: reader.traffic.clone() }
+    pub fn new(now: u64) -> Self {
+        registry::lock().definitions.extend(OwnCounter::ALL.map(OwnCounter::definition));
+        Self { at: now, cpu_ns: None }
     }
 
-    pub fn sample(&mut self, reader: &DeviceReader, now: u64, emit: &mut impl FnMut(Event)) {
-        let earlier = std::mem::replace(self, Self::new(reader, now));
-        self.cost = earlier.cost;
-        let mut cost = Some(&mut self.cost);
-        let seconds = now.saturating_sub(earlier.at).max(1) as f64 / 1e9;
-        let devices = reader.backend.devices.all().iter().zip(reader.traffic.iter().zip(earlier.traffic));
-        for (device, (traffic, earlier)) in devices.filter(|(device, _)| device.is_used()) {
-            let scale = reader.backend.duty.one_in as f64;
-            let values = [
-                device.bytes_held.load(Relaxed) as f64,
-                traffic.kernels_submitted.saturating_sub(traffic.kernels_retired) as f64 * scale,
-                (traffic.kernels_submitted - earlier.kernels_submitted) as f64 * scale / seconds,
-                (traffic.bytes_copied - earlier.bytes_copied) as f64 / seconds,
-            ];
-            for (counter, value) in (0..).zip(values) {
-                emit(Event::Sample { at: now, gpu: device.gpu.index, counter, value });
+    /// `read` is told the seconds since the last time.
+    pub fn sample(&mut self, now: u64, read: impl FnOnce(f64) -> Vec<Reading>, emit: &mut impl FnMut(Event)) {
+        let elapsed_ns = now.saturating_sub(std::mem::replace(&mut self.at, now)).max(1);
+        let mut readings = read(elapsed_ns as f64 / 1e9);
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        let cpu_ns = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+        // A sample belongs to a GPU, and those of one GPU stay together.
+        let gpu =
+            readings.first().map(|&(gpu, ..)| gpu).or_else(|| registry::lock().gpus_used.first().copied());
+        if let Some((gpu, earlier_ns)) = gpu.zip(self.cpu_ns.replace(cpu_ns)) {
+            let share = 100.0 * cpu_ns.saturating_sub(earlier_ns) as f64 / elapsed_ns as f64;
+            readings
+                .insert(readings.partition_point(|&(of, ..)| of == gpu), (gpu, OwnCounter::ProbeCpu, share));
+        }
+        // Means are over samples, so the rounds that were slept through get theirs too.
+        let rounds = (elapsed_ns / ROUND_NS).clamp(1, DOZE_ROUNDS);
+        for at in (0..rounds).rev().map(|ago| now - ago * (elapsed_ns / rounds)) {
+            for &(gpu, counter, value) in &readings {
+                emit(Event::Sample { at, gpu, counter: counter as Id, value });
             }
-            cost.take().and_then(|cost| cost.sample(device.gpu.index, now)).into_iter().for_each(&mut *emit);
         }
     }
 }
 
-/// Gives the rates for a back end that reports only finished work.
-#[derive(Default)]
-pub struct Rates {
-    at: u64,
-    /// Kernels, and bytes copied.
-    since_then: BTreeMap<GpuIndex, [u64; 2]>,
-    cost: OwnCost,
+/// `earlier` is the reader's traffic at the last time.
+pub fn of_hooks(reader: &DeviceReader, earlier: &mut [Traffic], seconds: f64) -> Vec<Reading> {
+    let (scale, mut readings) = (reader.backend.duty.one_in as f64, Vec::new());
+    let devices = reader.backend.devices.all().iter().zip(reader.traffic.iter().zip(earlier));
+    for (device, (&traffic, earlier)) in devices.filter(|(device, _)| device.is_used()) {
+        let (earlier, gpu) = (std::mem::replace(earlier, traffic), device.gpu.index);
+        let in_flight = traffic.kernels_submitted.saturating_sub(traffic.kernels_retired);
+        let launched = traffic.kernels_submitted - earlier.kernels_submitted;
+        readings.extend([
+            (gpu, OwnCounter::MemoryHeld, device.bytes_held.load(Relaxed) as f64),
+            (gpu, OwnCounter::KernelsInFlight, in_flight as f64 * scale),
+            (gpu, OwnCounter::LaunchRate, launched as f64 * scale / seconds),
+            (gpu, OwnCounter::CopyBandwidth, (traffic.bytes_copied - earlier.bytes_copied) as f64 / seconds),
+        ]);
+    }
+    readings
 }
 
-impl Rates {
+/// Kernels and bytes copied, for a back end that reports only finished work.
+#[derive(Default)]
+pub struct Finished(BTreeMap<GpuIndex, [u64; 2]>);
+
+impl Finished {
     #[inline]
     pub fn observe(&mut self, event: &Event) {
         match *event {
-            Event::Kernel(Kernel { gpu, .. }) => self.since_then.entry(gpu).or_default()[0] += 1,
+            Event::Kernel(Kernel { gpu, .. }) => self.0.entry(gpu).or_default()[0] += 1,
             Event::Copy(Transfer { gpu: Some(gpu), bytes: Some(bytes), .. }) => {
-                self.since_then.entry(gpu).or_default()[1] += bytes
+                self.0.entry(gpu).or_default()[1] += bytes
             }
             _ => {}
         }
     }
 
-    pub fn sample(&mut self, now: u64, emit: &mut impl FnMut(Event)) {
-        const LAUNCH_RATE: Id = 2;
-        let seconds = now.saturating_sub(std::mem::replace(&mut self.at, now)).max(1) as f64 / 1e9;
-        self.since_then
-            .keys()
-            .next()
-            .and_then(|&gpu| self.cost.sample(gpu, now))
-            .into_iter()
-            .for_each(&mut *emit);
-        for (&gpu, counts) in &mut self.since_then {
-            for (counter, count) in (LAUNCH_RATE..).zip(std::mem::take(counts)) {
-                emit(Event::Sample { at: now, gpu, counter, value: count as f64 / seconds });
-            }
-        }
+    pub fn take_rates(&mut self, seconds: f64) -> Vec<Reading> {
+        let rates = self.0.iter_mut().flat_map(|(&gpu, counts)| {
+            let [kernels, bytes] = std::mem::take(counts).map(|count| count as f64 / seconds);
+            [(gpu, OwnCounter::LaunchRate, kernels), (gpu, OwnCounter::CopyBandwidth, bytes)]
+        });
+        rates.collect()
     }
 }

@@ -5,27 +5,27 @@
 
 mod client;
 mod collector;
-pub mod counters;
+mod counters;
 mod environment;
 mod flight;
+pub mod pace;
 mod server;
 mod socket;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
 use std::thread::Thread;
 use std::time::Duration;
 
-use self::collector::{Collector, Pace};
+use self::collector::Collector;
+use self::pace::{Pace, Sleeper};
 use crate::ffi::{self, system};
 use crate::gpu::Backend;
 use crate::lock;
 
 static COLLECTOR: Mutex<Option<Collector>> = Mutex::new(None);
 static THREAD: OnceLock<Thread> = OnceLock::new();
-/// How many chunks may be started before the thread's sleep is cut short; 0 for any number.
-static CHUNKS_UNTIL_WAKING: AtomicU32 = AtomicU32::new(0);
 static FINISHED: AtomicBool = AtomicBool::new(false);
 static FORKED: AtomicBool = AtomicBool::new(false);
 /// The process that has the thread. A child of `vfork` shares this memory, and not the thread.
@@ -57,6 +57,7 @@ pub fn start_without_hooks() {
 }
 
 fn run() {
+    let mut sleeper = Sleeper::default();
     while !has_finished() {
         if HANDOVER.load(SeqCst) == ASKED {
             _ = catch_unwind(finish);
@@ -67,22 +68,10 @@ fn run() {
             ffi::watch_libraries();
             lock(&COLLECTOR).as_mut().map(Collector::pass)
         };
+        let a_round_later = (Pace::Steady, Duration::from_nanos(rocmtop_protocol::ROUND_NS));
         let (pace, until_next_round) =
-            catch_unwind(AssertUnwindSafe(pass)).ok().flatten().unwrap_or((Pace::Idle, collector::ROUND));
-        CHUNKS_UNTIL_WAKING.store(if pace == Pace::Storm { 0 } else { 4 }, Relaxed);
-        std::thread::park_timeout(match pace {
-            Pace::Storm => Duration::from_millis(2),
-            Pace::Busy => until_next_round.min(Duration::from_millis(10)),
-            Pace::Idle => until_next_round,
-        });
-    }
-}
-
-/// A ring has started a chunk. Costs a system call only at the start of a storm.
-pub fn wake() {
-    let counted_down = CHUNKS_UNTIL_WAKING.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-    if counted_down == Ok(1) {
-        THREAD.get().inspect(|thread| thread.unpark());
+            catch_unwind(AssertUnwindSafe(pass)).ok().flatten().unwrap_or(a_round_later);
+        sleeper.sleep(pace, until_next_round);
     }
 }
 

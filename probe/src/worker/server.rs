@@ -69,19 +69,22 @@ impl Server {
         self.clients.push(launcher);
     }
 
-    /// Takes new viewers and hears what viewers want.
-    pub fn receive(&mut self) {
+    /// Takes new viewers and hears what viewers want. False if there was neither.
+    pub fn receive(&mut self) -> bool {
+        let known = self.clients.len();
         if let Some(listener) = self.listener.as_ref().and_then(|(listener, _)| listener.get()) {
             let streams = std::iter::from_fn(|| listener.accept().ok()).take(8).map(|(stream, _)| stream);
             let welcome = streams
                 .filter(|stream| endpoint::peer_is_trusted(stream) && stream.set_nonblocking(true).is_ok());
             self.clients.extend(welcome.map(|stream| Client::new(stream, &self.hello)));
         }
-        self.clients.iter_mut().for_each(|client| client.receive(&self.history));
+        let mut was_called = self.clients.len() > known;
+        self.clients.iter_mut().for_each(|client| was_called |= client.receive(&self.history));
         self.clients.retain(Client::is_connected);
         if socket::one_was_taken() {
             self.start_again();
         }
+        was_called
     }
 
     /// Viewers keep what they were sent, so totals start afresh, as after `exec`, and nothing counts twice.
@@ -106,11 +109,8 @@ impl Server {
             return;
         }
         self.take_definitions();
-        let mut until = 0;
-        for event in events {
-            self.aggregator.add(event);
-            until = event.time().map_or(until, |time| time.end.max(until));
-        }
+        events.iter().for_each(|event| self.aggregator.add(event));
+        let until = events.iter().filter_map(Event::time).map(|time| time.end).max().unwrap_or(0);
         self.history.last_event = self.history.last_event.max(until);
         self.history.flight.add_events(events, details, until);
         self.clients.iter_mut().for_each(|client| client.add_events(events, details, &self.history));

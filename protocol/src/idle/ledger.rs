@@ -86,7 +86,7 @@ impl Ledger {
                 sum.merge(&tally(ns));
             }
         }
-        for (cause, ns) in parts.others.drain(..) {
+        while let Some((cause, ns)) = parts.others.pop() {
             self.idle.entry((gap.gpu, cause)).or_default().merge(&tally(ns));
         }
     }

@@ -34,17 +34,23 @@ struct Stretch {
 
 impl Stretch {
     #[inline]
-    fn absorb(&mut self, later: &Self) {
-        if later.time.end > self.time.end {
-            (self.time.end, self.last) = (later.time.end, later.last);
+    fn order(&self) -> (u64, u64) {
+        (self.time.start, self.origin.enqueued)
+    }
+
+    #[inline]
+    fn absorb(&mut self, end: u64, last: Id) {
+        if end > self.time.end {
+            (self.time.end, self.last) = (end, last);
         }
     }
 }
 
 struct Device {
     gpu: GpuIndex,
-    /// Not yet swept, in no order.
+    /// Not yet swept.
     pending: Vec<Stretch>,
+    is_sorted: bool,
     /// Where the sweep is, and the kernel that ended there.
     busy_until: Option<u64>,
     last: Option<Id>,
@@ -84,7 +90,14 @@ impl Analyst {
             let busy_until = self.window.map(|window| window.start);
             self.devices.insert(
                 place,
-                Device { gpu, pending: Vec::new(), busy_until, last: None, complete_until: 0 },
+                Device {
+                    gpu,
+                    pending: Vec::new(),
+                    is_sorted: true,
+                    busy_until,
+                    last: None,
+                    complete_until: 0,
+                },
             );
             place
         });
@@ -94,19 +107,19 @@ impl Analyst {
     /// `inside` is the part of its time that counts.
     #[inline]
     pub fn add_kernel(&mut self, &Kernel { gpu, symbol, queue, origin, .. }: &Kernel, inside: Interval) {
-        let stretch =
-            Stretch { time: inside, first: symbol, last: symbol, queue, origin: origin.unwrap_or_default() };
-        let pending = &mut self.device(gpu).pending;
-        match pending.last_mut() {
-            Some(last) if last.time.start < inside.start && inside.start <= last.time.end => {
-                last.absorb(&stretch)
+        let Device { pending, is_sorted, .. } = self.device(gpu);
+        let origin = origin.unwrap_or_default();
+        if let Some(last) = pending.last_mut() {
+            if last.time.start < inside.start && inside.start <= last.time.end {
+                return last.absorb(inside.end, symbol);
             }
-            _ => pending.push(stretch),
+            *is_sorted &= last.order() <= (inside.start, origin.enqueued);
         }
+        pending.push(Stretch { time: inside, first: symbol, last: symbol, queue, origin });
     }
 
     /// Anything but a kernel.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, event: &Event) {
         let Evidence { host, waits, ledger, .. } = &mut self.evidence;
         match event {
@@ -144,9 +157,8 @@ impl Device {
     }
 
     fn sweep(&mut self, evidence: &mut Evidence, is_over: bool) {
-        let order = |stretch: &Stretch| (stretch.time.start, stretch.origin.enqueued);
-        if !self.pending.is_sorted_by_key(order) {
-            self.pending.sort_by_key(order);
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            self.pending.sort_by_key(Stretch::order);
         }
         let mut swept = 0;
         for next in self.pending.iter().take_while(|next| is_over || next.time.start < self.complete_until) {
@@ -173,7 +185,7 @@ impl Device {
             let mut joined = self.pending[DETAIL];
             self.pending
                 .drain(DETAIL + 1..self.pending.len() - DETAIL)
-                .for_each(|later| joined.absorb(&later));
+                .for_each(|later| joined.absorb(later.time.end, later.last));
             self.pending[DETAIL] = joined;
         }
     }

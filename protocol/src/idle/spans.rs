@@ -67,13 +67,20 @@ impl Spans {
     #[inline]
     fn seek(&mut self, time: u64) -> usize {
         let is_over = |span: &Span| span.time.end <= time;
-        let is_behind = self.list.get(self.hint.wrapping_sub(1)).is_some_and(is_over);
-        let near =
-            self.list.get(self.hint..).unwrap_or_default().iter().take(8).position(|span| !is_over(span));
-        self.hint = match near.filter(|_| is_behind) {
-            Some(steps) => self.hint + steps,
-            None => self.list.partition_point(is_over),
-        };
+        if self.hint == 0 || self.list.get(self.hint - 1).is_some_and(is_over) {
+            for _ in 0..8 {
+                if !self.list.get(self.hint).is_some_and(is_over) {
+                    return self.hint;
+                }
+                self.hint += 1;
+            }
+        }
+        self.search(time)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, time: u64) -> usize {
+        self.hint = self.list.partition_point(|span| span.time.end <= time);
         self.hint
     }
 

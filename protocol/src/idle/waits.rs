@@ -14,6 +14,8 @@ pub struct Waits {
     /// GPU, queue and end.
     barriers: Vec<(GpuIndex, u32, u64)>,
     copies: Vec<Copy>,
+    /// Nothing ends inside this or with it. Most gaps fall into the same such time as the one before.
+    calm: Interval,
 }
 
 struct Copy {
@@ -27,6 +29,10 @@ struct Copy {
 fn ending_in<T>(list: &[T], time: Interval, end: impl Fn(&T) -> u64) -> impl Iterator<Item = &T> {
     let over = list.partition_point(|item| end(item) <= time.end);
     list[..over].iter().rev().take_while(move |item| end(item) > time.start)
+}
+
+fn first_end_after<T>(list: &[T], time: u64, end: impl Fn(&T) -> u64) -> u64 {
+    list.get(list.partition_point(|item| end(item) <= time)).map_or(u64::MAX, end)
 }
 
 impl Waits {
@@ -49,11 +55,24 @@ impl Waits {
     pub fn sort(&mut self) {
         self.barriers.sort_by_key(|&(.., end)| end);
         self.copies.sort_by_key(|copy| copy.end);
+        self.calm = Interval::default();
     }
 
     /// Until when `next`, which was queued during `queued`, had to wait, and for what.
     #[inline]
-    pub fn of(&self, gpu: GpuIndex, next: &Stretch, queued: Interval) -> Option<(u64, Cause)> {
+    pub fn of(&mut self, gpu: GpuIndex, next: &Stretch, queued: Interval) -> Option<(u64, Cause)> {
+        let is_calm = self.calm.start <= queued.start && queued.end <= self.calm.end;
+        if is_calm { None } else { self.search(gpu, next, queued) }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, gpu: GpuIndex, next: &Stretch, queued: Interval) -> Option<(u64, Cause)> {
+        let next_end = first_end_after(&self.barriers, queued.end, |&(.., end)| end).min(first_end_after(
+            &self.copies,
+            queued.end,
+            |copy| copy.end,
+        ));
+        self.calm = Interval::new(queued.end, next_end - 1);
         let barrier = ending_in(&self.barriers, queued, |&(.., end)| end)
             .find_map(|&(on, queue, end)| ((on, queue) == (gpu, next.queue)).then_some(end));
         let released = barrier.unwrap_or(queued.end);

@@ -101,22 +101,33 @@ pub fn events(bytes: &[u8]) -> Option<(Vec<Event>, &[u8])> {
 }
 
 /// Longer than any event, and indexed by a `u8` without a check.
-struct Output {
-    bytes: [u8; 256],
+const ROOM: usize = 256;
+
+/// Spelled out and not a loop, so that the processor learns each field's usual length.
+macro_rules! numbers {
+    ($output:ident; $($value:expr),*) => { $($output.number($value);)* };
+}
+
+struct Output<'a> {
+    bytes: &'a mut [u8; ROOM],
     length: u8,
 }
 
-impl Output {
+impl Output<'_> {
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.bytes[usize::from(self.length)] = byte;
+        self.length = self.length.wrapping_add(1);
+    }
+
     #[inline(always)]
     fn number(&mut self, value: impl Into<u64>) {
         let mut value = value.into();
-        loop {
-            self.bytes[usize::from(self.length)] = value as u8 & 0x7f | u8::from(value >= 0x80) << 7;
-            (self.length, value) = (self.length.wrapping_add(1), value >> 7);
-            if value == 0 {
-                return;
-            }
+        while value >= 0x80 {
+            self.byte(value as u8 | 0x80);
+            value >>= 7;
         }
+        self.byte(value as u8);
     }
 
     #[inline(always)]
@@ -130,11 +141,9 @@ impl Output {
         let mut step = |series: Series, value: u64| step_to(previous, series, value);
         match *event {
             Event::Kernel(Kernel { symbol, gpu, queue, shape, sequence, time, origin }) => {
-                let Shape { grid: [x, y, z], workgroup, lds_bytes, scratch_bytes } = shape;
-                let [a, b, c] = workgroup.map(u32::from);
-                for field in [KERNEL.into(), symbol, gpu, queue, x, y, z, a, b, c, lds_bytes, scratch_bytes] {
-                    self.number(field);
-                }
+                let Shape { grid: [x, y, z], workgroup: [a, b, c], lds_bytes, scratch_bytes } = shape;
+                self.byte(KERNEL);
+                numbers!(self; symbol, gpu, queue, x, y, z, a, b, c, lds_bytes, scratch_bytes);
                 self.number(step(Series::Sequence, sequence));
                 self.number(step(Series::DeviceTime, time.start));
                 self.number(step(Series::DeviceTime, time.end));
@@ -148,26 +157,47 @@ impl Output {
                 }
             }
             Event::Api(ApiCall { function, thread, correlation, time }) => {
-                [API.into(), function, thread].into_iter().for_each(|field: u32| self.number(field));
+                numbers!(self; API, function, thread);
                 self.number(step(Series::Correlation, correlation));
                 self.number(step(Series::HostTime, time.start));
                 self.number(step(Series::HostTime, time.end));
             }
             mut other => {
                 other.visit(&mut |series, value| *value = step(series, *value));
-                self.length =
-                    postcard::to_slice(&other, &mut self.bytes).map_or(0, |bytes| bytes.len() as u8);
+                self.length = postcard::to_slice(&other, self.bytes).map_or(0, |bytes| bytes.len() as u8);
             }
         }
     }
 }
 
-pub fn put_events(events: &[Event], out: &mut Vec<u8>) {
-    let (mut output, mut previous) = (Output { bytes: [0; 256], length: 0 }, Previous::default());
-    output.number(events.len() as u64);
-    for event in events {
-        out.extend_from_slice(&output.bytes[..std::mem::take(&mut output.length).into()]);
-        output.event(event, &mut previous);
+/// Appends what `write` makes of each item, which is under [`ROOM`] bytes, after their count.
+#[inline(always)]
+fn put_list<T>(items: &[T], out: &mut Vec<u8>, write: impl Fn(&mut Output, &T, &mut Previous)) {
+    let (mut buffer, mut previous) = ([0; 16 * ROOM], Previous::default());
+    let mut filled = postcard::to_slice(&items.len(), &mut buffer).map_or(0, |bytes| bytes.len());
+    let mut items = items.iter().peekable();
+    loop {
+        while let Some(bytes) = buffer[filled..].first_chunk_mut()
+            && let Some(item) = items.next()
+        {
+            let mut output = Output { bytes, length: 0 };
+            write(&mut output, item, &mut previous);
+            filled += usize::from(output.length);
+        }
+        out.extend_from_slice(&buffer[..std::mem::take(&mut filled)]);
+        if items.peek().is_none() {
+            return;
+        }
     }
-    out.extend_from_slice(&output.bytes[..output.length.into()]);
+}
+
+pub fn put_events(events: &[Event], out: &mut Vec<u8>) {
+    put_list(events, out, |output, event, previous| output.event(event, previous));
+}
+
+pub(crate) fn put_stretches(stretches: &[Interval], out: &mut Vec<u8>) {
+    put_list(stretches, out, |output, stretch, previous| {
+        output.number(step_to(previous, Series::DeviceTime, stretch.start));
+        output.number(step_to(previous, Series::DeviceTime, stretch.end));
+    });
 }

@@ -74,10 +74,20 @@ proptest! {
         let [mut by_serde, mut by_hand] = [vec![7], vec![7]];
         wire::encode(&Message::Past(Past::Events(events.clone())), &mut by_serde).unwrap();
         Past::encode_events(&events, &mut by_hand);
+        prop_assert_eq!(&by_hand, &by_serde);
+
+        let stretches: Vec<_> = events.iter().filter_map(Event::time).cycle().take(40 * events.len()).collect();
+        let busy = |track, missed| BusyStretches { track, complete_until: 300, missed, stretches: stretches.clone() };
+        wire::encode(&Message::Busy(vec![busy(Track::Kernels(200), false), busy(Track::Copies, true)]), &mut by_serde).unwrap();
+        let list = [busy(Track::Kernels(200), true), busy(Track::Copies, false)];
+        Message::encode_busy(&list, |track| track == Track::Copies, &mut by_hand);
         prop_assert_eq!(by_hand, by_serde);
 
-        let (message, mut frame) = (Message::Events(events), Vec::new());
+        let (mut frame, mut by_hand) = (Vec::new(), Vec::new());
+        Message::encode_events(&events, &mut by_hand);
+        let message = Message::Events(events);
         wire::encode(&message, &mut frame).unwrap();
+        prop_assert_eq!(&by_hand, &frame);
         prop_assert_eq!(Message::decode_quickly(&frame[4..]), Some(message));
     }
 

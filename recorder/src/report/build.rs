@@ -287,11 +287,9 @@ fn process_row(session: &Session, process: &Process, standstill: Option<Standsti
 }
 
 fn probe_cpu_percent(names: &Names, process: &Process) -> Option<f64> {
-    let own = process
-        .tallies
-        .counters
-        .iter()
-        .filter(|((_, counter), _)| &*names.counters.get(*counter).0 == "probe_cpu");
+    let own = process.tallies.counters.iter().filter(|((_, counter), _)| {
+        &*names.counters.get(*counter).0 == rocmtop_protocol::OwnCounter::ProbeCpu.name()
+    });
     let (sum, samples) =
         own.fold((0.0, 0), |(sum, samples), (_, tally)| (sum + tally.sum, samples + tally.samples));
     // Rounded, so that the order of the sum does not show.

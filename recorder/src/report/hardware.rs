@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use rocmtop_protocol::OwnCounter;
 use rocmtop_protocol::sdk::is_driver_domain;
 
 use super::{ApiRow, CounterRow, Summary};
@@ -10,7 +11,7 @@ use crate::units;
 
 /// The probe samples these by itself.
 pub fn is_processes_own(counter: &str) -> bool {
-    ["memory_held", "kernels_in_flight", "launch_rate", "copy_bandwidth", "probe_cpu"].contains(&counter)
+    OwnCounter::ALL.iter().any(|own| own.name() == counter)
 }
 
 /// A counter's value, for people.

@@ -12,7 +12,7 @@ use rocmtop_protocol::*;
 use rocmtop_recorder::Session;
 use rocmtop_recorder::report::Scope;
 use rocmtop_recorder::report::hardware::is_processes_own;
-use rocmtop_recorder::session::{Added, Process};
+use rocmtop_recorder::session::{Added, Liveness, Process};
 
 use self::kernels::Kernels;
 pub use self::kernels::Rest;
@@ -104,6 +104,8 @@ pub struct Live {
     /// What a process did before this comes as totals, which belong to no window.
     watching_since: u64,
     heard_from: BTreeSet<usize>,
+    /// The processes that finished no kernel in their last round.
+    quiet: BTreeSet<usize>,
     timelines: BTreeMap<GpuIndex, Timeline>,
     /// The last is being filled, and ends at the present.
     slices: VecDeque<Slice>,
@@ -131,6 +133,11 @@ impl Live {
         }
         match added {
             Added::Tallies(tallies) => {
+                _ = if tallies.kernels.is_empty() {
+                    self.quiet.insert(place)
+                } else {
+                    self.quiet.remove(&place)
+                };
                 let is_backlog = self.heard_from.insert(place) && since < self.watching_since;
                 let Some(slice) = self.slices.back_mut().filter(|_| !is_backlog) else { return };
                 slice.tallies.merge_all_but_kernels(tallies);
@@ -164,7 +171,14 @@ impl Live {
 
     fn advance(&mut self, session: &Session) {
         let newest = session.processes.iter().map(Process::heard_at).max().unwrap_or(0);
-        let keeping_up = session.live_processes().map(Process::heard_at).filter(|&at| newest - at < STALE_NS);
+        let known_until = |(place, process): (usize, &Process)| {
+            // An idle probe skips rounds, but would have spoken within one if it had news.
+            let is_idle = self.quiet.contains(&place) && process.running().is_empty();
+            process.heard_at().max(if is_idle { newest.saturating_sub(ROUND_NS) } else { 0 })
+        };
+        let live =
+            session.processes.iter().enumerate().filter(|(_, process)| process.liveness == Liveness::Running);
+        let keeping_up = live.map(known_until).filter(|&at| newest - at < STALE_NS);
         let present = keeping_up.min().unwrap_or(newest).saturating_sub(LAG_NS);
         if present <= self.present() {
             return;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rocmtop_protocol::OwnCounter;
 use rocmtop_recorder::report::{Analysis, Scope, Summary};
 
 use rocmtop_recorder::session::Process;
@@ -98,10 +99,10 @@ impl Figures {
             }
         };
         let counters = |id: u32| Counters {
-            memory_bytes: level(id, "memory_held"),
-            in_flight: level(id, "kernels_in_flight"),
-            launches_per_second: rate(id, "launch_rate"),
-            copied_per_second: rate(id, "copy_bandwidth"),
+            memory_bytes: level(id, OwnCounter::MemoryHeld.name()),
+            in_flight: level(id, OwnCounter::KernelsInFlight.name()),
+            launches_per_second: rate(id, OwnCounter::LaunchRate.name()),
+            copied_per_second: rate(id, OwnCounter::CopyBandwidth.name()),
         };
         Self {
             histories: summary.gpus.iter().map(|gpu| history(gpu.id).unwrap_or_default()).collect(),

@@ -74,6 +74,8 @@ fn next() -> Open {
 
 /// Returns the function that is to take the call.
 unsafe extern "C" fn before_opening(file: *const c_char, flags: c_int) -> Open {
+    // The probe's thread looks for ROCTx and HIP among new libraries.
+    crate::worker::pace::notice_work();
     // SAFETY: `dlopen`'s own contract.
     let is_cupti = !file.is_null() && is_path_of_cupti(unsafe { CStr::from_ptr(file) }.to_bytes());
     if is_cupti && flags & libc::RTLD_NOLOAD == 0 && is_injected() { open_cupti } else { next() }
