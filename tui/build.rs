@@ -1,6 +1,7 @@
 //! Builds the probe as a shared library, for `main` to embed: `cargo install` delivers only executables.
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -17,8 +18,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         None => build_probe()?,
     };
+    let (sdk_entry, mut hasher) = (build_sdk_entry()?, DefaultHasher::new());
+    (fs::read(&probe)?, fs::read(&sdk_entry)?).hash(&mut hasher);
     println!("cargo::rustc-env=PROBE_LIBRARY={}", probe.display());
-    println!("cargo::rustc-env=SDK_ENTRY_LIBRARY={}", build_sdk_entry()?.display());
+    println!("cargo::rustc-env=SDK_ENTRY_LIBRARY={}", sdk_entry.display());
+    println!("cargo::rustc-env=PROBE_HASH={:016x}", hasher.finish());
     println!("cargo::rustc-env=HIP_TABLE={}/tables/hip.txt", env::var("DEP_ROCMTOP_PROBE_DIR")?);
     Ok(())
 }

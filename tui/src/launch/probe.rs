@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
-use std::hash::{DefaultHasher, Hasher};
+
 use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
@@ -28,13 +28,16 @@ pub fn unpack() -> Result<PathBuf> {
         .or_else(|| Some(variable("HOME")?.join(".cache")))
         .map(|cache| cache.join("rocmtop"));
     let others = |name: &str| std::env::var_os(name).filter(|_| name != settings::SOCKET_DIR);
-    let mut hasher = DefaultHasher::new();
-    hasher.write(LIBRARY);
+    // The name holds the hash, and files appear there whole. Reading them would take most of the start.
+    let is_there =
+        |path: &Path, bytes: &[u8]| path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64);
     let mut failures = Vec::new();
     for place in cache.into_iter().chain(endpoint::socket_dir_candidates(others, endpoint::own_uid())) {
         _ = place.parent().map(fs::create_dir);
         let private = endpoint::make_private_dir(&place).map_err(Into::into);
-        match private.and_then(|()| unpack_into(&place.join(format!("probe-{:016x}", hasher.finish())))) {
+        match private
+            .and_then(|()| unpack_unless(&place.join(concat!("probe-", env!("PROBE_HASH"))), is_there))
+        {
             Ok(path) => return Ok(path),
             Err(error) => failures.push(format!("{error:#}")),
         }
@@ -46,13 +49,17 @@ pub fn unpack() -> Result<PathBuf> {
 }
 
 pub fn unpack_into(directory: &Path) -> Result<PathBuf> {
+    unpack_unless(directory, |path, bytes| fs::read(path).is_ok_and(|present| present == bytes))
+}
+
+fn unpack_unless(directory: &Path, is_there: impl Fn(&Path, &[u8]) -> bool) -> Result<PathBuf> {
     let (path, name) = (std::path::absolute(directory.join(FILE_NAME))?, directory.display());
     let has_separator = path.as_os_str().as_bytes().iter().any(|byte| b" :\n".contains(byte));
     ensure!(!has_separator, "{name} has a space or a colon in its path, which LD_PRELOAD cannot express");
     fs::create_dir_all(directory).with_context(|| format!("cannot create {name}"))?;
     ensure!(!statvfs(directory)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "{name} is mounted noexec");
     for (path, bytes) in [(&path.with_file_name(sdk::ENTRY_FILE), SDK_ENTRY), (&path, LIBRARY)] {
-        if fs::read(path).is_ok_and(|present| present == bytes) {
+        if is_there(path, bytes) {
             continue;
         }
         // Renamed into place, because running programs have the old file mapped.
@@ -60,6 +67,7 @@ pub fn unpack_into(directory: &Path) -> Result<PathBuf> {
             let mut file = tempfile::NamedTempFile::new_in(directory)?;
             file.write_all(bytes)?;
             file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+            file.as_file().sync_all()?;
             Ok(file.persist(path).map(drop)?)
         };
         write().with_context(|| format!("cannot write to {name}"))?;
