@@ -50,8 +50,10 @@ pub fn measure(cli: &Cli, library: &Path) -> Result<String> {
         let hub = crate::block_on(watch::run_to_end(cli, &command, &[], Duration::from_secs(60)))?;
         let summary = Summary::of(&hub.session);
         let timed: u64 = summary.kernels.iter().map(|kernel| kernel.times.calls).sum();
+        // Under `--duty` the count is an estimate.
+        let is_sampled = hub.session.processes.iter().any(|process| process.one_in > 1);
         ensure!(
-            timed == 2 * KERNELS,
+            if is_sampled { timed > 0 } else { timed == 2 * KERNELS },
             "the probe timed {timed} of {} kernels. {}",
             2 * KERNELS,
             summary.warnings.join(". ")
