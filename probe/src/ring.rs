@@ -14,9 +14,6 @@ use crate::ffi::system::prepare_to_write;
 use crate::worker::{self, pace};
 
 pub const CHUNK_SLOTS: u32 = 256;
-/// On a core that they share, a producer can outrun the probe's thread for good. So before a pool grows past its
-/// usual size, that thread is offered the core this many times.
-const CHANCES_TO_CATCH_UP: u32 = 4;
 
 /// A slot's place in its pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +29,7 @@ struct Chunk<S> {
 pub struct Pool<S> {
     chunks: Box<[OnceLock<Chunk<S>>]>,
     made: AtomicU32,
+    /// In one ring.
     usual_chunks: u32,
     spare: (Sender<u32>, Receiver<u32>),
 }
@@ -62,23 +60,22 @@ impl<S> Pool<S> {
     }
 
     #[cold]
-    fn take(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
+    fn take(&self, chunks_unread: u32, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
         // In a forked child the channel may be halfway through a send, and a receiver would wait for its end.
         if worker::has_finished() {
             return self.make(make_slot);
         }
         pace::notice_new_chunk();
-        let chances = if self.made.load(Relaxed) < self.usual_chunks { 0 } else { CHANCES_TO_CATCH_UP };
-        let after_giving_way = |_| {
+        // On a core that they share, a producer can outrun the probe's thread for good.
+        if chunks_unread > self.usual_chunks && !self.is_exhausted() {
             pace::give_way();
-            self.spare.1.try_recv().ok()
-        };
-        self.spare
-            .1
-            .try_recv()
-            .ok()
-            .or_else(|| (0..chances).find_map(after_giving_way))
-            .or_else(|| self.make(make_slot))
+        }
+        self.spare.1.try_recv().ok().or_else(|| self.make(make_slot))
+    }
+
+    /// Then every push asks for a chunk.
+    fn is_exhausted(&self) -> bool {
+        self.made.load(Relaxed) as usize == self.chunks.len()
     }
 
     fn make(&self, make_slot: impl Fn() -> Option<S>) -> Option<u32> {
@@ -114,6 +111,8 @@ pub struct Ring {
     pushed: AtomicU64,
     first_chunk: AtomicU32,
     current_chunk: AtomicU32,
+    /// By the reader.
+    chunks_entered: AtomicU32,
 }
 
 impl Ring {
@@ -142,7 +141,8 @@ impl Ring {
 
     #[cold]
     fn start_chunk<S>(&self, pool: &Pool<S>, make_slot: impl Fn() -> Option<S>) -> Option<()> {
-        let fresh = pool.take(make_slot)?;
+        let started = (self.pushed.load(Relaxed) / u64::from(CHUNK_SLOTS)) as u32;
+        let fresh = pool.take(started.wrapping_sub(self.chunks_entered.load(Relaxed)), make_slot)?;
         let is_first = self.pushed.load(Relaxed) == 0;
         let link =
             if is_first { &self.first_chunk } else { &pool.chunk(self.current_chunk.load(Relaxed))?.next };
@@ -197,9 +197,10 @@ impl Cursor {
             self.chunk =
                 left.map_or(Some(&ring.first_chunk), |left| Some(&pool.chunk(left)?.next))?.load(Relaxed);
             self.chunks_entered += 1;
-            left.filter(|_| !self.is_scout)
-                .into_iter()
-                .for_each(|left| pool.release(SlotId(left * CHUNK_SLOTS)));
+            if let Some(left) = left.filter(|_| !self.is_scout) {
+                ring.chunks_entered.store(self.chunks_entered as u32, Relaxed);
+                pool.release(SlotId(left * CHUNK_SLOTS));
+            }
         }
         let id = SlotId(self.chunk * CHUNK_SLOTS + (self.taken % u64::from(CHUNK_SLOTS)) as u32);
         Some((id, pool.slot(id)?))

@@ -264,12 +264,17 @@ impl Aggregator {
     fn take_tallies(&mut self) -> Tallies {
         self.switch_stream(None);
         let mut tallies = std::mem::take(&mut self.tallies);
-        let kernels = self.kernels.drain();
-        tallies.kernels = kernels
-            .map(|(key, KernelRecorder { timing, last_shape, shapes })| {
-                (key, KernelTally { timing: timing.finish(), last_shape, shapes })
-            })
-            .collect();
+        // The keys are sorted apart from the tallies, which are long to move.
+        let mut keys: Vec<_> = self.kernels.keys().copied().collect();
+        keys.sort_unstable();
+        let tally_of = |key| {
+            let KernelRecorder { timing, last_shape, shapes } = self.kernels.remove(&key)?;
+            Some((key, KernelTally { timing: timing.finish(), last_shape, shapes }))
+        };
+        let mut sorted = Vec::with_capacity(keys.len());
+        sorted.extend(keys.into_iter().filter_map(tally_of));
+        tallies.kernels = sorted.into_iter().collect();
+        self.kernels.clear();
         tallies.api = self.api.drain().map(|(function, timing)| (function, timing.finish())).collect();
         tallies.barriers = self.barriers.drain().map(|(gpu, timing)| (gpu, timing.finish())).collect();
         // In order, so that the sizes which are kept apart do not depend on the hash seed.

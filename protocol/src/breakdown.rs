@@ -147,10 +147,17 @@ pub struct Supplement {
 }
 
 impl Supplement {
+    pub fn of(tallies: &Tallies) -> Self {
+        let varied = tallies.kernels.iter().filter(|(_, tally)| tally.shapes.len() > 1);
+        let shapes = varied.map(|(&key, tally)| (key, tally.shapes.clone())).collect();
+        Self { breakdown: tallies.breakdown.clone(), shapes }
+    }
+
     pub fn take_from(tallies: &mut Tallies) -> Self {
-        let shapes = tallies.kernels.iter_mut().map(|(&key, tally)| (key, std::mem::take(&mut tally.shapes)));
-        let shapes = shapes.filter(|(_, shapes)| shapes.len() > 1).collect();
-        Self { breakdown: std::mem::take(&mut tallies.breakdown), shapes }
+        let supplement = Self::of(tallies);
+        tallies.kernels.values_mut().for_each(|tally| tally.shapes.clear());
+        tallies.breakdown = Breakdown::default();
+        supplement
     }
 
     pub fn put_into(mut self, tallies: &mut Tallies) {

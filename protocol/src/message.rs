@@ -65,6 +65,7 @@ impl Past {
 // Places in [`Message`].
 const EVENTS: u8 = 2;
 const BUSY: u8 = 3;
+const UPDATE: u8 = 4;
 const PAST: u8 = 9;
 
 fn put_frame(kinds: &[u8], out: &mut Vec<u8>, put_rest: impl FnOnce(&mut Vec<u8>)) {
@@ -79,6 +80,11 @@ impl Message {
     /// Appends the frame of `Message::Events(events)`, without serde.
     pub fn encode_events(events: &[Event], out: &mut Vec<u8>) {
         put_frame(&[EVENTS], out, |out| wire::quick::put_events(events, out));
+    }
+
+    /// Appends the frame of `Message::Update`, without a copy of it.
+    pub fn encode_update(update: &Update, out: &mut Vec<u8>) {
+        put_frame(&[UPDATE], out, |out| _ = postcard::to_io(update, out));
     }
 
     /// Appends the frame of `Message::Busy`, with `missed` as `is_missed` says.

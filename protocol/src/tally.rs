@@ -158,5 +158,17 @@ impl Tallies {
 }
 
 pub(crate) fn merge_maps<K: Ord + Copy, V: Merge>(into: &mut BTreeMap<K, V>, later: &BTreeMap<K, V>) {
-    later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
+    if later.len() < into.len() / 8 {
+        return later.iter().for_each(|(&key, value)| into.entry(key).or_default().merge(value));
+    }
+    // Both are sorted, so walking them side by side spares a search for each key.
+    let (mut known, mut new) = (into.iter_mut().peekable(), Vec::new());
+    for (key, value) in later {
+        while known.next_if(|(known, _)| *known < key).is_some() {}
+        match known.peek_mut() {
+            Some((known, sum)) if *known == key => sum.merge(value),
+            _ => new.push((*key, value)),
+        }
+    }
+    new.into_iter().for_each(|(key, value)| into.entry(key).or_default().merge(value));
 }

@@ -44,13 +44,7 @@ impl Default for Timing {
 impl Merge for Timing {
     fn merge(&mut self, other: &Self) {
         self.add_totals(other);
-        let &[(bucket, count)] = &other.buckets[..] else {
-            return self.add_buckets(other.buckets.iter().copied());
-        };
-        match self.buckets.binary_search_by_key(&bucket, |&(bucket, _)| bucket) {
-            Ok(place) => self.buckets[place].1.merge(&count),
-            Err(place) => self.buckets.insert(place, (bucket, count)),
-        }
+        self.add_sorted_buckets(other.buckets.iter().copied());
     }
 }
 
@@ -68,6 +62,32 @@ impl Timing {
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.min_ns = self.min_ns.min(other.min_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
+    }
+
+    /// Most are there already, once a name has run for a while.
+    fn add_sorted_buckets(&mut self, mut buckets: impl Iterator<Item = (u16, u64)>) {
+        let mut place = 0;
+        while let Some((bucket, count)) = buckets.next() {
+            // Buckets are distinct, so it lies no further on than their numbers are apart.
+            let rest = &self.buckets[place..];
+            let furthest = rest
+                .first()
+                .map_or(0, |&(first, _)| usize::from(bucket.saturating_sub(first)))
+                .min(rest.len());
+            let is_there = rest.get(furthest).is_some_and(|&(known, _)| known == bucket);
+            place += if is_there {
+                furthest
+            } else {
+                rest[..furthest].partition_point(|&(known, _)| known < bucket)
+            };
+            match self.buckets.get_mut(place) {
+                Some((known, sum)) if *known == bucket => sum.merge(&count),
+                _ if buckets.size_hint().0 > 8 => {
+                    return self.add_buckets([(bucket, count)].into_iter().chain(buckets));
+                }
+                _ => self.buckets.insert(place, (bucket, count)),
+            }
+        }
     }
 
     fn add_buckets(&mut self, buckets: impl Iterator<Item = (u16, u64)>) {
@@ -107,7 +127,7 @@ impl Timing {
 #[derive(Default)]
 pub(crate) struct TimingRecorder {
     timing: Timing,
-    batch: Vec<u16>,
+    batch: SmallVec<[u16; 8]>,
 }
 
 impl TimingRecorder {
@@ -130,7 +150,7 @@ impl TimingRecorder {
     fn flush(&mut self) {
         let (lowest, highest) = (bucket_of(self.timing.min_ns), bucket_of(self.timing.max_ns));
         let spread = usize::from(highest.saturating_sub(lowest)) + 1;
-        if spread <= 8 * self.batch.len() {
+        if self.batch.len() > 32 && spread <= 8 * self.batch.len() {
             let mut counts = vec![0_u16; spread];
             self.batch.iter().for_each(|&bucket| counts[usize::from(bucket - lowest)] += 1);
             self.timing.add_buckets(
@@ -141,7 +161,13 @@ impl TimingRecorder {
             );
         } else {
             self.batch.sort_unstable();
-            self.timing.add_buckets(self.batch.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u64)));
+            let runs = self.batch.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u64));
+            if self.timing.buckets.is_empty() {
+                self.timing.buckets.reserve_exact(runs.clone().count());
+                self.timing.buckets.extend(runs);
+            } else {
+                self.timing.add_buckets(runs);
+            }
         }
         self.batch.clear();
     }

@@ -180,6 +180,7 @@ impl Backend {
     }
 
     /// Opens `loan`, before the work is submitted.
+    #[inline(never)]
     pub(super) fn borrow(&self, signal: Signal, mut stamped: StampedBy, id: SlotId, loan: &Loan) {
         let fired_at = match self.settle(signal) {
             Some((earlier, state)) => {
@@ -214,6 +215,20 @@ impl Backend {
     /// Runs the program's `write`, which takes the signal's value to `new_value(old)`.
     #[inline]
     pub fn around_write<T>(
+        &self,
+        signal: Signal,
+        new_value: impl Fn(i64) -> i64,
+        write: impl FnOnce() -> T,
+    ) -> T {
+        // Every launch comes by here, to ring its doorbell.
+        if self.loans.probe(signal).next().is_some_and(|entry| entry.load(SeqCst) == 0) {
+            return write();
+        }
+        self.around_write_to_lent(signal, new_value, write)
+    }
+
+    #[inline(never)]
+    fn around_write_to_lent<T>(
         &self,
         signal: Signal,
         new_value: impl Fn(i64) -> i64,

@@ -24,10 +24,10 @@ use rocmtop_protocol::Direction;
 use self::devices::Devices;
 use self::loans::{Loans, StampedBy};
 use self::queue::Queues;
-use self::record::{Record, Slot, Work};
+use self::record::{PackedOrigin, Slot, Submission};
 use self::symbols::Symbols;
 use crate::ffi::hsa::{Agent, Hsa, Signal};
-use crate::host::thread;
+
 use crate::lock;
 use crate::loss::Loss;
 use crate::ring::{Pool, Ring, SlotId};
@@ -82,12 +82,17 @@ impl Backend {
         self.hsa.create_signal().map(Slot::new)
     }
 
-    /// Puts `record` in `ring`, and lets `arm` attach a signal before the slot is published. `None`, and counted
+    /// Puts `submission` in `ring`, and lets `arm` attach a signal before the slot is published. `None`, and counted
     /// as lost, if there is no room.
     #[inline(always)]
-    fn submit(&self, ring: &Ring, record: &Record, arm: impl FnOnce(SlotId, &Slot)) -> Option<SlotId> {
+    fn submit(
+        &self,
+        ring: &Ring,
+        submission: &Submission,
+        arm: impl FnOnce(SlotId, &Slot),
+    ) -> Option<SlotId> {
         let fill = |id: SlotId, slot: &Slot| {
-            slot.store(record);
+            slot.store(submission);
             arm(id, slot);
             id
         };
@@ -118,12 +123,11 @@ impl Backend {
     ) -> Option<impl FnOnce()> {
         let (source, target) = (self.devices.use_gpu(source), self.devices.use_gpu(target));
         let direction = Direction::between(source.is_some(), target.is_some());
-        let work = Work::Copy { gpu: source.or(target).map(|device| device.gpu.index), direction, bytes };
-        let record =
-            Record { work, borrowed: true, waits: false, sequence: 0, origin: Some(thread::origin()) };
+        let gpu = source.or(target).map(|device| device.gpu.index);
+        let copy = Submission::of_copy(gpu, direction, bytes, PackedOrigin::of_this_thread());
         let _turn = lock(&self.copy_turn);
         let id = self
-            .submit(&self.copies, &record, |id, slot| self.borrow(signal, StampedBy::Copy, id, &slot.loan))?;
+            .submit(&self.copies, &copy, |id, slot| self.borrow(signal, StampedBy::Copy, id, &slot.loan))?;
         let loan = &self.pool.slot(id)?.loan;
         Some(move || loan.cancel(signal))
     }

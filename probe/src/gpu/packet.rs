@@ -72,7 +72,7 @@ impl Packet {
         self.0[7] = signal;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn meaning(&self) -> Meaning {
         let [head, second, third, fourth, object, ..] = self.0;
         let workgroup = [(head >> 32) as u16, (head >> 48) as u16, second as u16];

@@ -8,7 +8,7 @@ use super::Backend;
 use super::gate::{Gate, MAX_PENDING};
 use super::loans::StampedBy;
 use super::packet::{Meaning, Packet};
-use super::record::{OriginCell, Record, Work};
+use super::record::{OriginCell, PackedOrigin, Submission};
 use crate::ffi::hsa::{Queue, Signal};
 use crate::ffi::system::prepare_to_write;
 use crate::host::thread;
@@ -46,7 +46,7 @@ pub struct QueueState {
     pub kernels_submitted: AtomicU64,
     /// Another tool gets the packets first and may insert its own, so only a batch's first index is certain.
     pub is_rewritten: AtomicBool,
-    reservations: Box<[Reservation]>,
+    reservations: [Reservation; RESERVATIONS as usize],
     /// The first index of the reservation that the handler is in.
     current_reservation: AtomicU64,
     /// Holds a batch while it is rewritten. Never contended: the runtime runs one handler at a time.
@@ -57,7 +57,7 @@ impl QueueState {
     fn new() -> Self {
         let (ring, gate, device, number, kernels_submitted, is_rewritten, current_reservation) =
             Default::default();
-        let reservations = (0..RESERVATIONS).map(|_| Reservation::default()).collect();
+        let reservations = std::array::from_fn(|_| Reservation::default());
         let batch = Mutex::new(Vec::with_capacity(MAX_PENDING as usize));
         Self {
             ring,
@@ -78,14 +78,15 @@ impl QueueState {
         let reservation = &self.reservations[(first % RESERVATIONS) as usize];
         reservation.first.store(first, Relaxed);
         reservation.count.store(count, Relaxed);
-        reservation.origin.store(Some(thread::origin()));
+        reservation.origin.store(PackedOrigin::of_this_thread());
         prepare_to_write(&self.reservations[(first.wrapping_add(count) % RESERVATIONS) as usize]);
     }
 
     pub(super) fn is_reserved_by_another_thread(&self, index: u64) -> bool {
         let holds =
             |each: &&Reservation| index.wrapping_sub(each.first.load(Relaxed)) < each.count.load(Relaxed);
-        let holder = self.reservations.iter().find(holds).and_then(|reservation| reservation.origin.load());
+        let holder =
+            self.reservations.iter().find(holds).and_then(|reservation| reservation.origin.load().unpack());
         holder.is_some_and(|origin| origin.thread != thread::id())
     }
 
@@ -181,13 +182,13 @@ impl Backend {
     /// Prepares the packet at `index` for timing. False if it must not reach the device.
     #[inline(always)]
     pub fn intercept(&self, state: &QueueState, packet: &mut Packet, index: u64) -> bool {
-        let work = match packet.meaning() {
+        let is_kernel = match packet.meaning() {
             Meaning::Padding => return false,
             _ if !self.is_timing() || !self.duty.times(state.number.load(Relaxed), index) => return true,
-            Meaning::Kernel { object, shape } => Work::Kernel { object, epoch: self.symbols.epoch(), shape },
+            Meaning::Kernel { .. } => true,
             // The SDK's own share their signals, and cannot be told from the program's.
             Meaning::Barrier if crate::sdk::serializes() => return true,
-            Meaning::Barrier => Work::Barrier,
+            Meaning::Barrier => false,
             Meaning::Housekeeping => return true,
             Meaning::Unknown => {
                 Loss::UnknownPacket.count();
@@ -195,20 +196,15 @@ impl Backend {
             }
         };
         let programs_signal = Signal::lent(packet.completion());
-        let origin = state.reservation_of(index).and_then(|reservation| reservation.origin.load());
-        let record = Record {
-            work,
-            borrowed: programs_signal.is_some(),
-            waits: packet.waits(),
-            sequence: index,
-            origin,
-        };
-        self.submit(&state.ring, &record, |id, slot| {
+        let origin =
+            state.reservation_of(index).map(|reservation| reservation.origin.load()).unwrap_or_default();
+        let submission = Submission::of_packet(packet, self.symbols.epoch(), index, origin);
+        self.submit(&state.ring, &submission, |id, slot| {
             match programs_signal {
                 Some(signal) => self.borrow(signal, StampedBy::Packet, id, &slot.loan),
                 None => packet.set_completion(slot.own_signal.handle()),
             }
-            if matches!(work, Work::Kernel { .. }) {
+            if is_kernel {
                 state.kernels_submitted.store(state.kernels_submitted.load(Relaxed) + 1, Relaxed);
             }
         });

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rocmtop_protocol::{Direction, GpuIndex, Origin, Shape};
 
 use super::loans::Loan;
+use super::packet::{Meaning, Packet};
 use crate::ffi::hsa::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +35,32 @@ pub struct Record {
     pub origin: Option<Origin>,
 }
 
+/// What the launching thread leaves. Making sense of it is for the probe's thread.
+#[derive(Clone, Copy)]
+pub struct Submission {
+    /// Flags and an epoch or a GPU; then the start of a packet, or a copy's size and direction.
+    work: [u64; 6],
+    sequence: u64,
+    origin: PackedOrigin,
+}
+
+const IS_COPY: u32 = 1;
+const IS_BORROWED: u32 = 2;
+
+impl Submission {
+    /// Of a kernel or a barrier.
+    #[inline(always)]
+    pub fn of_packet(packet: &Packet, epoch: u32, sequence: u64, origin: PackedOrigin) -> Self {
+        let (flags, [a, b, c, d, e, ..]) = (if packet.completion() == 0 { 0 } else { IS_BORROWED }, packet.0);
+        Self { work: [join(flags, epoch), a, b, c, d, e], sequence, origin }
+    }
+
+    pub fn of_copy(gpu: Option<GpuIndex>, direction: Direction, bytes: u64, origin: PackedOrigin) -> Self {
+        let head = join(IS_COPY | IS_BORROWED, gpu.unwrap_or(u32::MAX));
+        Self { work: [head, bytes, direction as u64, 0, 0, 0], sequence: 0, origin }
+    }
+}
+
 /// Two cache lines.
 #[repr(C, align(64))]
 pub struct Slot {
@@ -61,69 +88,63 @@ impl Slot {
         Self { own_signal, loan, work, sequence, origin }
     }
 
-    #[inline]
-    pub fn store(&self, record: &Record) {
-        let head = |kind: u32, extra: u32| {
-            join(kind | u32::from(record.borrowed) << 2 | u32::from(record.waits) << 3, extra)
-        };
-        let words = match record.work {
-            Work::Kernel { object, epoch, shape: Shape { grid, workgroup, lds_bytes, scratch_bytes } } => {
-                let [x, y, z] = workgroup.map(u32::from);
-                let sizes = join(lds_bytes, scratch_bytes);
-                [head(0, epoch), object, join(grid[0], grid[1]), join(grid[2], x), join(y, z), sizes]
-            }
-            Work::Barrier => [head(1, 0), 0, 0, 0, 0, 0],
-            Work::Copy { gpu, direction, bytes } => {
-                [head(2, gpu.unwrap_or(u32::MAX)), bytes, direction as u64, 0, 0, 0]
-            }
-        };
-        self.work.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
-        self.sequence.store(record.sequence, Relaxed);
-        self.origin.store(record.origin);
+    #[inline(always)]
+    pub fn store(&self, submission: &Submission) {
+        self.work.iter().zip(submission.work).for_each(|(cell, word)| cell.store(word, Relaxed));
+        self.sequence.store(submission.sequence, Relaxed);
+        self.origin.store(submission.origin);
     }
 
     #[inline(always)]
     pub fn load(&self) -> Record {
-        let [head, first, second, third, fourth, fifth] = self.work.each_ref().map(|cell| cell.load(Relaxed));
-        let (flags, extra) = split(head);
-        let work = match flags & 3 {
-            0 => {
-                let [(grid_x, grid_y), (grid_z, x), (y, z), (lds_bytes, scratch_bytes)] =
-                    [second, third, fourth, fifth].map(split);
-                let workgroup = [x, y, z].map(|size| size as u16);
-                let shape = Shape { grid: [grid_x, grid_y, grid_z], workgroup, lds_bytes, scratch_bytes };
-                Work::Kernel { object: first, epoch: extra, shape }
-            }
-            1 => Work::Barrier,
-            _ => {
+        let [head, a, b, c, d, e] = self.work.each_ref().map(|cell| cell.load(Relaxed));
+        let ((flags, extra), packet) = (split(head), Packet([a, b, c, d, e, 0, 0, 0]));
+        let (work, waits) = match packet.meaning() {
+            _ if flags & IS_COPY != 0 => {
                 let gpu = (extra != u32::MAX).then_some(extra);
-                Work::Copy { gpu, direction: DIRECTIONS[second as usize % 4], bytes: first }
+                (Work::Copy { gpu, direction: DIRECTIONS[b as usize % 4], bytes: a }, false)
             }
+            Meaning::Kernel { object, shape } => {
+                (Work::Kernel { object, epoch: extra, shape }, packet.waits())
+            }
+            _ => (Work::Barrier, packet.waits()),
         };
-        let (sequence, origin) = (self.sequence.load(Relaxed), self.origin.load());
-        Record { work, borrowed: flags & 4 != 0, waits: flags & 8 != 0, sequence, origin }
+        let (sequence, origin) = (self.sequence.load(Relaxed), self.origin.load().unpack());
+        Record { work, borrowed: flags & IS_BORROWED != 0, waits, sequence, origin }
     }
 }
 
 /// An optional [`Origin`]. No thread has the id 0, and no stream or range all ones.
+#[derive(Clone, Copy, Default)]
+pub struct PackedOrigin([u64; 4]);
+
+impl PackedOrigin {
+    #[inline(always)]
+    pub fn of_this_thread() -> Self {
+        let Origin { enqueued, thread, correlation, stream, range } = crate::host::thread::origin();
+        Self([enqueued, correlation, stream.unwrap_or(u64::MAX), join(thread, range.unwrap_or(u32::MAX))])
+    }
+
+    #[inline(always)]
+    pub fn unpack(self) -> Option<Origin> {
+        let ([enqueued, correlation, stream, _], (thread, range)) = (self.0, split(self.0[3]));
+        let (stream, range) = ((stream != u64::MAX).then_some(stream), (range != u32::MAX).then_some(range));
+        (thread != 0).then_some(Origin { enqueued, thread, correlation, stream, range })
+    }
+}
+
 #[derive(Default)]
 pub struct OriginCell([AtomicU64; 4]);
 
 impl OriginCell {
-    #[inline]
-    pub fn store(&self, origin: Option<Origin>) {
-        let Origin { enqueued, thread, correlation, stream, range } = origin.unwrap_or_default();
-        let words =
-            [enqueued, correlation, stream.unwrap_or(u64::MAX), join(thread, range.unwrap_or(u32::MAX))];
-        self.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+    #[inline(always)]
+    pub fn store(&self, origin: PackedOrigin) {
+        self.0.iter().zip(origin.0).for_each(|(cell, word)| cell.store(word, Relaxed));
     }
 
-    #[inline]
-    pub fn load(&self) -> Option<Origin> {
-        let [enqueued, correlation, stream, who] = self.0.each_ref().map(|cell| cell.load(Relaxed));
-        let (thread, range) = split(who);
-        let (stream, range) = ((stream != u64::MAX).then_some(stream), (range != u32::MAX).then_some(range));
-        (thread != 0).then_some(Origin { enqueued, thread, correlation, stream, range })
+    #[inline(always)]
+    pub fn load(&self) -> PackedOrigin {
+        PackedOrigin(self.0.each_ref().map(|cell| cell.load(Relaxed)))
     }
 }
 

@@ -1,11 +1,14 @@
 //! Kernel names by address. Addresses are reused, so each load opens an epoch that dispatches carry.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use rocmtop_protocol::{Definition, Id, Registers, is_collective};
+
+use smallvec::SmallVec;
 
 use crate::{lock, registry};
 
@@ -50,7 +53,9 @@ impl Symbols {
 /// Ids last as long as the process, and only kernels that are launched get one.
 #[derive(Default)]
 pub struct SymbolIds {
-    ids: HashMap<(String, Option<Registers>), Id>,
+    /// By a secret 128-bit hash of name and registers, since names are long and their definitions keep them.
+    ids: HashMap<[u64; 2], Id>,
+    hashers: [RandomState; 2],
     /// By id.
     collectives: Vec<bool>,
 }
@@ -58,9 +63,10 @@ pub struct SymbolIds {
 impl SymbolIds {
     pub fn get(&mut self, name: String, registers: Option<Registers>) -> Id {
         let id = self.ids.len() as Id;
-        *self.ids.entry((name, registers)).or_insert_with_key(|(name, _)| {
-            self.collectives.push(is_collective(name));
-            registry::lock().definitions.push(Definition::Symbol { id, name: name.clone(), registers });
+        let key = self.hashers.each_ref().map(|hasher| hasher.hash_one((&name, registers)));
+        *self.ids.entry(key).or_insert_with(|| {
+            self.collectives.push(is_collective(&name));
+            registry::lock().definitions.push(Definition::Symbol { id, name, registers });
             id
         })
     }
@@ -72,7 +78,7 @@ impl SymbolIds {
 }
 
 enum Identity {
-    Unused(Symbol),
+    Unused(Box<Symbol>),
     Known(Id),
 }
 
@@ -87,7 +93,7 @@ struct Load {
 pub struct SymbolReader {
     epoch: u32,
     /// Oldest load first.
-    by_object: HashMap<u64, Vec<(u32, Identity)>>,
+    by_object: HashMap<u64, SmallVec<[(u32, Identity); 1]>>,
     by_executable: HashMap<u64, Load>,
     unloaded: Vec<Load>,
     /// Unloaded code, each with the time of the first pass that knew.
@@ -109,7 +115,7 @@ impl SymbolReader {
                         self.by_object
                             .entry(symbol.object)
                             .or_default()
-                            .push((epoch, Identity::Unused(symbol)));
+                            .push((epoch, Identity::Unused(Box::new(symbol))));
                     }
                 }
                 Change::Unloaded { executable } => {
@@ -131,7 +137,7 @@ impl SymbolReader {
             self.recent.clear();
             for object in objects {
                 let Some(loads) = self.by_object.get_mut(&object) else { continue };
-                loads.retain(|&(loaded, _)| loaded != epoch);
+                loads.retain(|(loaded, _)| *loaded != epoch);
                 if loads.is_empty() {
                     self.by_object.remove(&object);
                 }

@@ -14,7 +14,7 @@ use crate::worker::pace;
 use crate::{clock, registry};
 
 /// Room for a million records that the probe's thread has not yet read.
-pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(256, 4096));
+pub static POOL: LazyLock<Pool<HostSlot>> = LazyLock::new(|| Pool::new(128, 4096));
 
 /// Makes what is made on first use. `fork` waits for the registry, so no child inherits it half made.
 pub(super) fn set_up(_held: &registry::Registry) {

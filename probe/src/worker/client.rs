@@ -1,15 +1,16 @@
 //! One viewer. However slow it is, nothing here waits for it, and what is kept for it is bounded.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 
-use rocmtop_protocol::wire::{self, Decoder};
+use rocmtop_protocol::wire::{self, Decoder, Framed};
 use rocmtop_protocol::*;
 use rustix::net::{SendFlags, send};
 
 use super::environment;
 use super::flight::Flight;
+use super::outbox::Outbox;
 use super::socket::Socket;
 use crate::{registry, sdk};
 
@@ -58,13 +59,14 @@ pub struct Client {
     /// `None` once the connection is over.
     socket: Option<Socket<UnixStream>>,
     decoder: Decoder<Control>,
-    unsent: VecDeque<u8>,
+    unsent: Outbox,
     subscription: Option<Subscription>,
     /// Replaces the process's aggregator, if the viewer asked for a window.
     windowed: Option<Aggregator>,
     definitions_sent: usize,
     settings_sent: u64,
-    owed: Update,
+    /// What it missed by coming late or falling behind.
+    owed: Option<Update>,
     missed_tracks: BTreeSet<Track>,
     events_dropped: u64,
     own_notes: Vec<Note>,
@@ -78,18 +80,19 @@ impl Client {
         let mut client = Self {
             socket: Socket::new(stream),
             decoder: Decoder::default(),
-            unsent: wire::greeting().into(),
+            unsent: Outbox::default(),
             subscription: None,
             windowed: None,
             definitions_sent: 0,
             settings_sent: 0,
-            owed: Update::default(),
+            owed: None,
             missed_tracks: BTreeSet::new(),
             events_dropped: 0,
             own_notes: Vec::new(),
             has_past: false,
             wants_past_at_exit: false,
         };
+        client.unsent.push(&wire::greeting());
         client.queue(&Message::Hello(hello.clone()));
         client.queue(&Message::Past(Past::Offered));
         client.flush();
@@ -114,10 +117,17 @@ impl Client {
             > if is_recording { MAX_BACKLOG_WHILE_RECORDING + history.flight.limit } else { MAX_BACKLOG }
     }
 
+    /// `encode` appends one frame.
+    fn queue_with(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        let mut frame = Vec::new();
+        encode(&mut frame);
+        if frame.len() <= Message::MAX_BYTES { self.unsent.push(&frame) } else { self.socket = None }
+    }
+
     fn queue(&mut self, message: &Message) {
         let mut frame = Vec::new();
         match wire::encode(message, &mut frame) {
-            Ok(()) => self.unsent.extend(&frame),
+            Ok(()) => self.unsent.push(&frame),
             Err(_) => self.socket = None,
         }
     }
@@ -153,7 +163,7 @@ impl Client {
         self.subscription = Some(subscription);
         self.queue_settings();
         let Some(window) = subscription.window else {
-            self.owed = history.totals.clone();
+            self.owed = Some(history.totals.clone());
             return self.missed_tracks = history.totals.occupancy.keys().copied().collect();
         };
         self.windowed.insert(Aggregator::new(Some(window))).begin_at(history.since);
@@ -183,7 +193,7 @@ impl Client {
         self.queue_definitions(history);
         let since = if has_room { history.flight.since } else { history.last_event };
         self.queue(&Message::Past(Past::Begins { request, since }));
-        history.flight.frames().filter(|_| has_room).for_each(|frames| self.unsent.extend(frames));
+        history.flight.frames().filter(|_| has_room).for_each(|frames| self.unsent.push(frames));
     }
 
     fn queue_settings(&mut self) {
@@ -226,9 +236,7 @@ impl Client {
             }
         }
         if !events.is_empty() {
-            let mut frame = Vec::new();
-            Message::encode_events(&events, &mut frame);
-            self.unsent.extend(&frame);
+            self.queue_with(|out| Message::encode_events(&events, out));
         }
     }
 
@@ -239,8 +247,11 @@ impl Client {
         let own = self.windowed.as_mut().map(Aggregator::take);
         let (update, busy) =
             own.as_ref().map_or((&round.update, &round.busy), |(update, busy)| (update, busy));
-        self.owed.merge(update);
-        if self.is_behind(history) && !is_last {
+        let must_wait = self.is_behind(history) && !is_last;
+        if must_wait || self.owed.is_some() {
+            self.owed.get_or_insert_default().merge(update);
+        }
+        if must_wait {
             return self
                 .missed_tracks
                 .extend(busy.iter().filter(|busy| !busy.stretches.is_empty()).map(|busy| busy.track));
@@ -250,12 +261,13 @@ impl Client {
         }
         self.queue_definitions(history);
         self.queue_events(Vec::new(), subscription.window.unwrap_or(Interval::ALWAYS));
-        let mut frame = Vec::new();
-        Message::encode_busy(busy, |track| self.missed_tracks.remove(&track), &mut frame);
-        self.unsent.extend(&frame);
-        let mut owed = std::mem::take(&mut self.owed);
-        self.queue(&Message::Supplement(Box::new(Supplement::take_from(&mut owed.tallies))));
-        self.queue(&Message::Update(Box::new(owed)));
+        let mut missed = std::mem::take(&mut self.missed_tracks);
+        self.queue_with(|out| Message::encode_busy(busy, |track| missed.remove(&track), out));
+        self.missed_tracks = missed;
+        let owed = self.owed.take();
+        let update = owed.as_ref().unwrap_or(update);
+        self.queue(&Message::Supplement(Box::new(Supplement::of(&update.tallies))));
+        self.queue_with(|out| Message::encode_update(update, out));
         self.queue(&Message::Now(round.now.clone()));
         let mut status = round.status.clone();
         status.notes.extend_from_slice(&self.own_notes);
@@ -271,14 +283,13 @@ impl Client {
     }
 
     pub fn flush(&mut self) {
-        while !self.unsent.is_empty() {
+        while let Some(bytes) = self.unsent.front() {
             let Some(stream) = self.socket.as_ref().and_then(Socket::get) else { return self.socket = None };
-            match send(stream, self.unsent.as_slices().0, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
-                Ok(sent) => _ = self.unsent.drain(..sent),
+            match send(stream, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
+                Ok(sent) => self.unsent.consume(sent),
                 Err(rustix::io::Errno::AGAIN) => return,
                 Err(_) => return self.socket = None,
             }
         }
-        self.unsent.shrink_to(1 << 20);
     }
 }

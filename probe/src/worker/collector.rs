@@ -18,7 +18,7 @@ use crate::{cupti, ffi, loss, registry, sdk};
 const BATCH_EVENTS: usize = 192;
 const STORM_EVENTS_PER_MS: u64 = 100;
 /// What is kept until a round's end grows with its events, so this many end it early.
-const EVENTS_PER_ROUND: u64 = 1 << 15;
+const EVENTS_PER_ROUND: u64 = 1 << 14;
 /// Viewers are heard at most so often, since that takes several system calls.
 const HEARING_NS: u64 = 5_000_000;
 

@@ -8,6 +8,7 @@ mod collector;
 mod counters;
 mod environment;
 mod flight;
+mod outbox;
 pub mod pace;
 mod server;
 mod socket;

@@ -73,8 +73,25 @@ pub fn notice_new_chunk() {
     }
 }
 
-/// Lets the probe's thread run if it is waiting for this very core. Otherwise this returns at once.
+/// Lets the probe's thread run if it is waiting for this very core. On a free core this returns at once.
 pub fn give_way() {
     unpark();
     std::thread::yield_now();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ring::{Pool, Ring};
+
+    #[test]
+    fn whatever_is_pushed_ends_a_doze() {
+        let mut sleeper = Sleeper::default();
+        while sleeper.quiet_passes < DOZE_ROUNDS {
+            sleeper.sleep(Pace::Quiet, Duration::ZERO);
+        }
+        Ring::default().push(&Pool::new(1, 1), || Some(()), |_, ()| ());
+        sleeper.sleep(Pace::Quiet, Duration::ZERO);
+        assert_eq!(sleeper.quiet_passes, 0);
+    }
 }

@@ -81,6 +81,11 @@ proptest! {
         wire::encode(&Message::Busy(vec![busy(Track::Kernels(200), false), busy(Track::Copies, true)]), &mut by_serde).unwrap();
         let list = [busy(Track::Kernels(200), true), busy(Track::Copies, false)];
         Message::encode_busy(&list, |track| track == Track::Copies, &mut by_hand);
+        let mut aggregator = Aggregator::new(None);
+        events.iter().for_each(|event| aggregator.add(event));
+        let (update, _) = aggregator.take();
+        Message::encode_update(&update, &mut by_hand);
+        wire::encode(&Message::Update(Box::new(update)), &mut by_serde).unwrap();
         prop_assert_eq!(by_hand, by_serde);
 
         let (mut frame, mut by_hand) = (Vec::new(), Vec::new());

@@ -1,6 +1,7 @@
 //! Makes the program's queues intercept queues, and handles their packets.
 
 use std::ffi::c_void;
+use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::ffi::hsa::{Agent, Queue, SUCCESS, Status, Writer};
@@ -64,24 +65,38 @@ unsafe extern "C" fn handle_packets(
         {
             return write(gated.as_ptr(), gated.len() as u64);
         }
-        let is_kept = |packet: &mut Packet, index: u64| {
-            shielded(|| backend.intercept(state, packet, index)) != Some(false)
-        };
         if let [mut packet] = *packets {
-            if is_kept(&mut packet, first) {
+            if shielded(|| backend.intercept(state, &mut packet, first)) != Some(false) {
                 write(&raw const packet, 1);
             }
             return;
         }
-        let step = u64::from(!state.is_rewritten.load(Relaxed));
-        let (mut batch, mut index) = (lock(&state.batch), (0..).map(|place| first + place * step));
-        batch.clear();
-        batch.extend_from_slice(packets);
-        batch.retain_mut(|packet| is_kept(packet, index.next().unwrap_or_default()));
+        let batch = intercept_batch(backend, state, packets, first);
         if !batch.is_empty() {
             write(batch.as_ptr(), batch.len() as u64);
         }
     }
+}
+
+#[inline(never)]
+fn intercept_batch<'a>(
+    backend: &Backend,
+    state: &'a QueueState,
+    packets: &[Packet],
+    first: u64,
+) -> MutexGuard<'a, Vec<Packet>> {
+    let (mut batch, step) = (lock(&state.batch), u64::from(!state.is_rewritten.load(Relaxed)));
+    batch.clear();
+    batch.extend_from_slice(packets);
+    let mut index = first.wrapping_sub(step);
+    // After a panic, `retain_mut` keeps the rest as they are.
+    shielded(|| {
+        batch.retain_mut(|packet| {
+            index = index.wrapping_add(step);
+            backend.intercept(state, packet, index)
+        })
+    });
+    batch
 }
 
 /// Installs our handler. False if `queue` is no intercept queue, or we have too many.
