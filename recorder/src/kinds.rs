@@ -38,11 +38,12 @@ const KINDS: [(&str, &str); 9] = [
 
 pub fn kind_of(kernel: &str) -> &'static str {
     static PATTERNS: LazyLock<Option<RegexSet>> =
-        LazyLock::new(|| RegexSet::new(KINDS.map(|(_, pattern)| format!("(?i){pattern}"))).ok());
+        LazyLock::new(|| RegexSet::new(KINDS.map(|(_, pattern)| pattern)).ok());
     if rocmtop_protocol::is_collective(kernel) {
         return COLLECTIVE;
     }
-    let name = short_name(kernel);
+    // Patterns that ignore case take milliseconds to compile.
+    let name = short_name(kernel).to_lowercase();
     PATTERNS
         .as_ref()
         .and_then(|patterns| patterns.matches(&name).iter().next())

@@ -72,6 +72,7 @@ fn launches_without_dispatches(session: &Session, process: &Process) -> bool {
     let had_time = process.liveness != Liveness::Running
         || process.heard_at().saturating_sub(process.hello.since) > PATIENCE_NS;
     let tallies = &process.tallies;
+    let functions = || tallies.api.keys().map(|&function| &*session.names.functions.get(function).1);
     // A window can hold a launch and not its kernel.
     had_time
         // Another tool may have been asked for calls alone.
@@ -80,5 +81,7 @@ fn launches_without_dispatches(session: &Session, process: &Process) -> bool {
         && tallies.kernels.is_empty()
         && tallies.lost == 0
         && process.running().is_empty()
-        && tallies.api.keys().any(|&function| is_launch(&session.names.functions.get(function).1))
+        && functions().any(is_launch)
+ // Launches that are captured into a graph run only with it.
+ && !functions().any(|name| name.contains("BeginCapture"))
 }
