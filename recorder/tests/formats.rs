@@ -166,17 +166,7 @@ proptest! {
     }
 }
 
-const RTG: &str = "\
-step 1: loss 0.5
-HIP: pid:5 tid:140302773952640 hipLaunchKernel(a=1, b={2, 3}) [k<int>(int)] ret=0 @1000 +500
-HSA: pid:5 tid:140302773952640 dispatch queue:3 agent:94179622809999 signal:9 name:'k<int>(int)' tick:1200 id:0 workgroup:{64,2,1} grid:{640,2,1}
-50%...HSA: pid:5 tid:140302000000000 dispatch queue:3 agent:94179622809999 signal:9 name:'k<int>(int)' start:2000 stop:2700 id:0
-HSA: pid:5 tid:140302000000000 dispatch queue:4 agent:94179622800240 signal:9 name:'it's' start:2100 stop:2200 id:1
-HSA: pid:5 tid:140302000000000 barrier queue:3 agent:94179622809999 signal:9 start:2700 stop:2750 dep1:0 dep2:0 dep3:0 dep4:0 dep5:0 id:2
-HSA: pid:5 tid:140302000000000 copy agent:94179622000000 signal:9 start:3000 stop:3030 dep1:0 dep2:0 dep3:0 dep4:0 dep5:0
-HSA: pid:5 tid:140302773952640 hsa_signal_store_relaxed (signal_7, 1) ret=void @1300 +20
-HIP: pid:5 tid:140302773952640 hipFree  ret=0 @4000 +34
-";
+const RTG: &str = include_str!("data/written.rtg");
 
 #[test]
 fn rtg_tracers_own_lines_are_read() {
@@ -209,18 +199,7 @@ Kind,Agent_Id,Queue_Id,Thread_Id,Dispatch_Id,Kernel_Name,Correlation_Id,Start_Ti
 KERNEL_DISPATCH,Agent 3,1,42,1,_Z1kv.kd,2,1500,1800
 ";
 
-const ROCPROF_JSON: &str = r#"{"rocprofiler-sdk-tool":[{"metadata":{"pid":42},
-"agents":[{"id":{"handle":70},"type":1},{"id":{"handle":72},"type":2,"logical_node_type_id":1,"name":"gfx942","product_name":"MI300X"}],
-"counters":[{"id":{"handle":9},"name":"SQ_WAVES"}],
-"strings":{"buffer_records":[{"kind":"HIP_RUNTIME_API_EXT","operations":["hipLaunchKernel"]},{"kind":"MARKER_CORE_RANGE_API","operations":["roctxThreadRangeA"]},
-{"kind":"MEMORY_COPY","operations":["MEMORY_COPY_NONE","MEMORY_COPY_HOST_TO_DEVICE"]}],"marker_api":[{"key":1,"value":"step"}]},
-"kernel_symbols":[{"kernel_id":4,"kernel_name":"_Z1kv.kd"}],
-"callback_records":{"counter_collection":[{"dispatch_data":{"start_timestamp":1500,"end_timestamp":1800,"dispatch_info":{"agent_id":{"handle":72},"kernel_id":4,"dispatch_id":1}},
-"records":[{"counter_id":{"handle":9},"value":3.0},{"counter_id":{"handle":9},"value":5.0}]}]},
-"buffer_records":{"kernel_dispatch":[{"correlation_id":{"internal":2},"start_timestamp":1500,"end_timestamp":1800,"dispatch_info":{"agent_id":{"handle":72},"kernel_id":4,"dispatch_id":1}}],
-"hip_api":[{"kind":0,"operation":0,"thread_id":42,"correlation_id":{"internal":2},"start_timestamp":1100,"end_timestamp":1150}],
-"marker_api":[{"kind":1,"operation":0,"thread_id":42,"correlation_id":{"internal":1},"start_timestamp":1000,"end_timestamp":1200}],
-"memory_copy":[{"kind":2,"operation":1,"src_agent_id":{"handle":70},"dst_agent_id":{"handle":72},"bytes":64,"start_timestamp":1300,"end_timestamp":1320}]}}]}"#;
+const ROCPROF_JSON: &str = include_str!("data/written-rocprofv3.json");
 
 /// With the columns of rocpd's views in ROCm 7.0.
 const ROCPD: &str = r#"
