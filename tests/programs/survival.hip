@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <vector>
 
 #include "modes.h"
@@ -94,12 +95,25 @@ static void closes_descriptors(long) {
     launch(100);
     ask("close?");
     for (int fd = 3; fd < 1024; fd++) {
-        char target[64] = "";
-        if (readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), target, 7) > 0 && target == std::string("socket:")) close(fd);
+        char target[256] = "";
+        bool is_open = readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), target, 255) > 0;
+        if (is_open && !strstr(target, "vgpu") && !strstr(target, "device.log")) close(fd);
     }
     pause_us(100000);
     for (int i = 0; i < 200; i++) beta<<<10, 64>>>();
     HIP(hipDeviceSynchronize());
+}
+
+// The driver's too, and the standard streams. Files then take the numbers, and nobody may write to them or close them.
+static void closes_everything(long) {
+    launch(100);
+    ask("close?");
+    closefrom(0);
+    int files[32];
+    for (int &file : files) file = fileno(tmpfile());
+    pause_us(500000);
+    for (int file : files) EXPECT(lseek(file, 0, SEEK_END) == 0);
+    _exit(6);
 }
 
 // Modules of two names take turns at the same address.
@@ -123,6 +137,6 @@ static void churn(long rounds) {
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"ends", ends}, {"forks", forks}, {"outlived", outlived}, {"closes-descriptors", closes_descriptors},
-        {"churn", churn}, {"plain", launch},
+        {"closes-everything", closes_everything}, {"churn", churn}, {"plain", launch},
     });
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a test's failure")]
 
 mod scene;
+pub mod soak;
 mod terminal;
 pub mod truth;
 

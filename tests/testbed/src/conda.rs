@@ -52,6 +52,10 @@ pub fn pytorch() -> Result<PathBuf> {
     install("pytorch", "PyTorch", &["pytorch-cpu", "libblas=*=*openblas"])
 }
 
+pub fn valgrind() -> Result<PathBuf> {
+    Ok(install("valgrind", "Valgrind", &["valgrind"])?.join("bin/valgrind"))
+}
+
 /// A C compiler that links against glibc 2.`minor`.
 pub fn old_glibc_compiler(minor: u32) -> Result<PathBuf> {
     let packages = ["gcc_impl_linux-64=13", &format!("sysroot_linux-64=2.{minor}")];

@@ -87,6 +87,20 @@ pub fn services() -> Result<PathBuf> {
     })
 }
 
+/// Debian sid's ggml for HIP, unpacked with rocBLAS and every other library that it needs.
+pub fn ggml() -> Result<PathBuf> {
+    const WANTED: [&str; 2] = ["libggml0", "libggml0-backend-hip"];
+    made_once("ggml", &WANTED.join(" "), |root| {
+        eprintln!("Unpacking ggml and rocBLAS from Debian sid into {}", root.display());
+        let state = root.join("apt");
+        let apt = private_apt(&state, &["sid"])?;
+        let plan = run(apt(&["--simulate", "--no-install-recommends", "install"]).args(WANTED))?;
+        run(apt(&["download"]).args(libraries_in(&plan)))?;
+        extract(&state, root)?;
+        Ok(fs::remove_dir_all(&state)?)
+    })
+}
+
 fn extract(state: &Path, root: &Path) -> Result<()> {
     for package in fs::read_dir(state.join("packages"))? {
         run(Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(root))?;

@@ -10,8 +10,8 @@ mod runtime;
 mod workspace;
 
 pub use compile::{Build, Output};
-pub use conda::{old_glibc_compiler, pytorch};
-pub use debian::services;
+pub use conda::{old_glibc_compiler, pytorch, valgrind};
+pub use debian::{ggml, services};
 pub use runtime::{Runtime, real_gpu_architecture};
 pub use workspace::{Products, products, repository, run};
 
@@ -19,5 +19,6 @@ pub use workspace::{Products, products, repository, run};
 pub fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
+    let last = values.len() - 1;
+    [values[last / 4], values[last / 2], values[last - last / 4]]
 }

@@ -15,6 +15,7 @@ mod exactness;
 mod exports;
 mod flight;
 mod foreign;
+mod ggml;
 mod harmless;
 mod idle;
 mod jobs;

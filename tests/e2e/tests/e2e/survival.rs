@@ -2,6 +2,8 @@
 
 use rocmtop_e2e::truth::*;
 use rocmtop_e2e::{Background, Scene, Terminal, on_each_runtime, wait_until};
+use rocmtop_protocol::Message;
+use rocmtop_recorder::native::Reader;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 
@@ -127,6 +129,38 @@ fn a_program_that_closes_our_sockets_is_heard_again_and_nothing_counts_twice() {
 }
 
 #[test]
+fn a_program_that_closes_every_descriptor_keeps_its_status_its_files_and_the_figures() {
+    on_each_runtime(|scene| {
+        let mut launcher = start(&scene, &["closes-everything"]);
+        launcher.wait_for("close?");
+        once_reported(&scene, &launcher, |summary| sum(summary, "kernels", "calls") == 100);
+        launcher.say("yes");
+        assert_eq!(launcher.finish().status, 6);
+        reports(&scene).iter().for_each(|summary| assert_kernels_match(summary, &scene.device_log()));
+    });
+}
+
+#[test]
+fn an_idle_probe_skips_rounds_and_no_samples() {
+    let scene = Scene::any();
+    let mut launcher = start(&scene, &["ends", "1"]);
+    launcher.wait_for("how?");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    launcher.say("abort");
+    launcher.wait_for("now?");
+    once_reported(&scene, &launcher, |summary| list(&summary["processes"][0], "in_flight").len() == 1);
+    launcher.say("now");
+    launcher.finish();
+    // Rounds that were slept through show as samples without a status of their own.
+    let mut recording = Reader::new(std::fs::File::open(scene.path("run.rocmtop")).unwrap()).unwrap();
+    let messages =
+        std::iter::from_fn(|| recording.next_message().unwrap()).filter_map(|(_, message)| message);
+    let rounds = messages.filter(|message| matches!(message, Message::Status(_))).count() as u64;
+    let samples = number(&named(&reports(&scene)[0], "counters", "memory_held")["samples"]);
+    assert!(samples > rounds + 10, "{samples} samples in {rounds} rounds");
+}
+
+#[test]
 fn thousands_of_threads_streams_and_modules_keep_their_names() {
     on_each_runtime(|mut scene| {
         for kernel in ["first", "second"] {
@@ -176,4 +210,24 @@ fn a_gigabyte_of_output_is_kept_on_disk_and_not_in_memory() {
     kill(scene.text("own").trim(), Signal::KILL);
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     assert!(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 100 << 10, "{peak}");
+}
+
+#[test]
+fn totals_stay_exact_while_viewers_come_stall_and_are_killed() {
+    on_each_runtime(|mut scene| {
+        scene.unset("VGPU_LOG").set("VGPU_NS_PER_GROUP", "0");
+        rocmtop_e2e::soak::run(&scene, &[100_000; 8], true, |_| {});
+    });
+}
+
+/// On one core a graph is launched faster than the probe's thread reads it, unless that thread is given its turn.
+#[test]
+fn a_storm_on_a_single_core_loses_nothing() {
+    on_each_runtime(|mut scene| {
+        scene.unset("VGPU_LOG").set("VGPU_NS_PER_GROUP", "0");
+        let cores = rustix::thread::sched_getaffinity(None).unwrap();
+        let core = (0..).find(|&core| cores.is_set(core)).unwrap().to_string();
+        let summary = scene.profile(&["taskset", "-c", &core, &scene.program("costs"), "graphs", "2500000"]);
+        assert_eq!([sum(&summary, "kernels", "calls"), number(&summary["lost_events"])], [5_000_001, 0]);
+    });
 }
