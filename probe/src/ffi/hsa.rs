@@ -173,6 +173,8 @@ functions! {
     symbol_info = "hsa_executable_symbol_get_info": GetInfo;
     create_signal = "hsa_amd_signal_create": unsafe extern "C" fn(i64, u32, *const Agent, u64, *mut Signal) -> Status;
     destroy_signal = "hsa_signal_destroy": unsafe extern "C" fn(Signal) -> Status;
+    await_signal = "hsa_amd_signal_async_handler": unsafe extern "C" fn(Signal, u32, i64, extern "C" fn(i64, usize) -> bool, usize) -> Status;
+    run_on_event_thread = "hsa_amd_async_function": unsafe extern "C" fn(extern "C" fn(Signal), Signal) -> Status;
     store_signal = "hsa_signal_store_screlease": unsafe extern "C" fn(Signal, i64);
     read_index = "hsa_queue_load_read_index_scacquire": unsafe extern "C" fn(Queue) -> u64;
     write_index = "hsa_queue_load_write_index_relaxed": unsafe extern "C" fn(Queue) -> u64;
@@ -208,6 +210,7 @@ constants! {
     HSA_AMD_AGENT_INFO_DOMAIN = 0xa00f;
     HSA_AMD_AGENT_INFO_DRIVER_UID = 0xa112;
     HSA_AMD_SIGNAL_AMD_GPU_ONLY = 1;
+    HSA_SIGNAL_CONDITION_EQ = 0;
     HSA_EXECUTABLE_SYMBOL_INFO_TYPE = 0;
     HSA_EXECUTABLE_SYMBOL_INFO_NAME_LENGTH = 1;
     HSA_EXECUTABLE_SYMBOL_INFO_NAME = 2;
@@ -419,6 +422,29 @@ impl Hsa {
         let _errno = super::system::SavedErrno::new();
         // SAFETY: the result is a signal, and the list of consumers is empty.
         unsafe { answer(|out| create(1, 0, std::ptr::null(), attributes, out.cast())) }
+    }
+
+    /// A signal that the runtime's event thread waits on, until [`Hsa::fire_on_event_thread`].
+    pub fn create_awaited_signal(&self) -> Option<Signal> {
+        extern "C" fn leave_the_list(_value: i64, _data: usize) -> bool {
+            false
+        }
+        let Functions { create_signal, await_signal, .. } = self.functions;
+        // SAFETY: as in `create_signal`; and the handler is in a library that is never unloaded.
+        unsafe {
+            let signal = answer(|out| create_signal(1, 0, std::ptr::null(), 0, out.cast()))?;
+            await_signal(signal, HSA_SIGNAL_CONDITION_EQ, 0, leave_the_list, 0);
+            Some(signal)
+        }
+    }
+
+    /// That thread does it once it has listed what it was given before, and then looks at its signals again.
+    pub fn fire_on_event_thread(&self, signal: Signal) {
+        extern "C" fn fire(signal: Signal) {
+            signal.block().value.store(0, Release);
+        }
+        // SAFETY: the same thread keeps the signal alive until it has fired.
+        unsafe { (self.functions.run_on_event_thread)(fire, signal) };
     }
 
     pub fn destroy_signal(&self, signal: Signal) {

@@ -95,6 +95,10 @@ impl Tables {
         }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.slot(name).is_some()
+    }
+
     /// Whether another tool got to this slot before us.
     pub fn is_hooked(&self, name: &str) -> bool {
         self.slot(name).is_some_and(|slot| !same_library(slot.load(SeqCst), self.root))

@@ -52,7 +52,9 @@ pub unsafe fn runtime_started(table: *const Root) {
 }
 
 fn hook(tables: &Tables, hsa: Hsa) -> &'static Backend {
-    let backend: &Backend = Box::leak(Box::new(Backend::new(hsa)));
+    // It came with ROCm 6.3, as did that thread's present loop.
+    let event_thread_can_spin = tables.has("hsa_amd_enable_logging");
+    let backend: &Backend = Box::leak(Box::new(Backend::new(hsa, event_thread_can_spin)));
     BACKEND.store(std::ptr::from_ref(backend).cast_mut(), Release);
     // SAFETY: takes no pointers.
     unsafe { (backend.hsa.functions.profile_copies)(true) };

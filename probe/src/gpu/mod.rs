@@ -13,6 +13,7 @@ pub mod packet;
 pub mod queue;
 pub mod reader;
 mod record;
+pub mod seats;
 pub mod symbols;
 mod ticks;
 
@@ -45,6 +46,7 @@ pub struct Backend {
     pub symbols: Symbols,
     pub loans: Loans,
     pub duty: duty::Duty,
+    pub seats: seats::Seats,
     pool: Pool<Slot>,
     /// Any thread may copy. The runtime serializes them on a lock of its own anyway.
     copies: Ring,
@@ -53,9 +55,12 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn new(hsa: Hsa) -> Self {
+    pub fn new(hsa: Hsa, event_thread_can_spin: bool) -> Self {
+        let devices = Devices::discover(&hsa);
+        let seats = event_thread_can_spin.then(|| seats::Seats::take(&hsa, devices.all().len()));
         Self {
-            devices: Devices::discover(&hsa),
+            seats: seats.unwrap_or_default(),
+            devices,
             hsa,
             queues: Queues::new(),
             symbols: Symbols::default(),
@@ -110,7 +115,8 @@ impl Backend {
 
     /// The runtime would report them as leaks, on the program's standard error.
     pub fn destroy_signals(&self) {
-        self.pool.all_slots().for_each(|slot| self.hsa.destroy_signal(slot.own_signal));
+        let signals = self.pool.all_slots().map(|slot| slot.own_signal).chain(self.seats.signals());
+        signals.for_each(|signal| self.hsa.destroy_signal(signal));
     }
 
     /// Call before the copy is submitted. Returns a way to take it back if the runtime refuses it.

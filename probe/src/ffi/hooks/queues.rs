@@ -111,7 +111,11 @@ fn adopt(backend: &Backend, agent: Agent, queue: Queue) -> bool {
     };
     let open = || {
         backend.devices.use_gpu(agent)?;
-        Some(backend.queues.open(queue, backend.devices.place_of(agent)?, register))
+        let is_open = backend.queues.open(queue, backend.devices.place_of(agent)?, register);
+        if is_open {
+            backend.seats.give_one_up(&backend.hsa);
+        }
+        Some(is_open)
     };
     backend.queues.find(queue).is_some() || shielded_slow(open).flatten() == Some(true)
 }

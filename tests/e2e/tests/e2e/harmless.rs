@@ -143,3 +143,23 @@ fn the_probe_needs_only_the_c_library() {
     };
     assert!(needed.contains(&"libc.so.6") && needed.iter().all(is_glibc), "{needed:?}");
 }
+
+#[test]
+fn no_thread_of_the_runtime_spins_once_the_program_is_idle() {
+    on_each_runtime(|mut scene| {
+        scene.unset("VGPU_LOG").set("VGPU_NS_PER_GROUP", "0");
+        let mut launcher =
+            scene.start(&["rocmtop", "--summary", "json", "--", &scene.program("costs"), "soak"]);
+        let tasks = std::path::Path::new("/proc").join(launcher.wait_for("process ")).join("task");
+        rocmtop_e2e::soak::launch(&mut launcher, 100_000, 100_000);
+        let states = || {
+            tasks
+                .read_dir()
+                .unwrap()
+                .map(|task| std::fs::read_to_string(task.unwrap().path().join("stat")).unwrap())
+        };
+        rocmtop_e2e::wait_until("its threads to sleep", || {
+            states().all(|state| !state.contains("(costs) R")).then_some(())
+        });
+    });
+}
