@@ -160,6 +160,14 @@ impl Hip {
             .map(|()| module)
     }
 
+    /// Major and minor.
+    pub fn version(self) -> Result<(i32, i32)> {
+        let mut version = 0_i32;
+        // SAFETY: the place for the result.
+        unsafe { self.call("hipRuntimeGetVersion", &[place(&mut version)]) }?;
+        Ok((version / 10_000_000, version / 100_000 % 100))
+    }
+
     pub fn function(self, module: u64, name: &str) -> Result<u64> {
         let (mut function, name) = (0, CString::new(name)?);
         // SAFETY: the place for the result, a handle, and a string.

@@ -85,6 +85,8 @@ impl Memory {
 
     fn place(&mut self, hip: Hip, range: Range<u64>, device: u32, devices: u32) -> Result<u64> {
         anyhow::ensure!(!self.must_move, "--relocate asks for it");
+        // It says that it has, and its own copies follow the address. Kernels find nothing there.
+        anyhow::ensure!(hip.version()? >= (6, 2), "HIP before 6.2 cannot map memory at a given address");
         let bytes = range.end - range.start;
         self.let_go(&range);
         let reserved = hip.reserve_addresses(bytes, 0, range.start)?;

@@ -108,9 +108,16 @@ impl<'a> Replay<'a> {
     /// From the program's start to its end. Nothing is left on the GPU.
     pub fn run(&mut self) -> Result<()> {
         let (hip, capture) = (self.hip, self.capture);
-        capture.steps(|step| {
-            self.step(&step).with_context(|| format!("event {} ({})", step.id, step.call.name))
-        })?;
+        // One dispatch's data can point to allocations that follow it, and whose new places must be known by then.
+        let allocates_first = capture.about("scope")?.as_deref() == Some("kernel");
+        let is_early =
+            |step: &Step<'_>| allocates_first && matches!(step.call.operation, Operation::Allocate { .. });
+        for early in [true, false].into_iter().filter(|&early| allocates_first || !early) {
+            capture.steps(|step| {
+                let outcome = if is_early(&step) == early { self.step(&step) } else { Ok(()) };
+                outcome.with_context(|| format!("event {} ({})", step.id, step.call.name))
+            })?;
+        }
         synchronize_all(hip, self.devices)?;
         self.collect_times()?;
         self.memory.free_all(hip, self.devices)?;

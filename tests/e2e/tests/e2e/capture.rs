@@ -57,7 +57,7 @@ fn replay(scene: &Scene, options: &[&str]) -> Finished {
 fn assert_matches(finished: &Finished) {
     assert!(
         finished.succeeded().stdout.contains(" copies to the host match")
-            && !finished.stderr.contains("relocated"),
+            && (!finished.stderr.contains("relocated") || finished.stderr.contains("HIP before 6.2")),
         "{finished:?}"
     );
 }
@@ -178,6 +178,7 @@ fn one_dispatch_is_captured_with_just_the_memory_that_it_reaches() {
             );
             assert!(scene.path("capture.db").metadata().unwrap().len() < 200_000);
             assert_matches(&replay(&scene, &[]));
+            assert!(replay(&scene, &["--relocate"]).succeeded().stdout.contains("host match"), "{mode:?}");
             // Without the kernel, the memory stays as it was before.
             database(&scene).execute("DELETE FROM Events WHERE EventType = 5", []).unwrap();
             assert_eq!(replay(&scene, &[]).status, 1, "{mode:?}");
