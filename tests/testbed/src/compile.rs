@@ -148,6 +148,10 @@ impl Build {
         command.arg(object).args(self.libraries.iter().map(find));
         command.args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined,--disable-new-dtags"]);
         command.args(directories.iter().map(|directory| format!("-Wl,-rpath,{}", directory.display())));
+        if runtime.name == "5.2.3" {
+            // It lacks functions that only some of a program's modes call.
+            command.arg("-Wl,--unresolved-symbols=ignore-in-object-files,--export-dynamic,-z,lazy");
+        }
         if self.output == Output::SharedLibrary {
             command.arg("-shared");
         } else if let Some(loader) = runtime.own_loader() {

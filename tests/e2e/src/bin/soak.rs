@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let millions: u64 = std::env::args().nth(1).map_or(Ok(1000), |text| text.parse())?;
     let mut scene = Scene::on(Runtime::chosen()?.map_or_else(Runtime::rocm_7_2, Ok)?);
     scene.unset("VGPU_LOG").set("VGPU_NS_PER_GROUP", "0");
+    // The first run compiles HIP's own kernels, which takes 40 MiB more.
+    scene.run(&[&scene.program("costs"), "soak"]).succeeded();
     let mut alone = scene.start(&[&scene.program("costs"), "soak"]);
     soak::launch(&mut alone, MILLION, MILLION);
     let bare = soak::resident_mib(&alone.pid());

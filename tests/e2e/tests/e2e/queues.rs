@@ -121,7 +121,9 @@ fn the_newest_queue_constructor_keeps_priority_and_cu_mask() {
         assert_eq!(summary["kernels"][0]["calls"], 20);
         assert_warns(&summary, "not device memory");
         let first_queue = of_kind(&log, "kernel")[0].queue;
-        for setting in ["<priority 0xb>", "<cu mask 0xf0f>"] {
+        // The driver's number for a high priority, as each runtime has it.
+        let priority = if scene.runtime.name.as_str() < "6.2" { "<priority 0xf>" } else { "<priority 0xb>" };
+        for setting in [priority, "<cu mask 0xf0f>"] {
             assert!(
                 log.iter().any(|work| work.name == setting && work.queue == first_queue),
                 "no {setting} in {log:?}"

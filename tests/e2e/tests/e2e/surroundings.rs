@@ -24,7 +24,7 @@ fn a_bad_directory_is_passed_over() {
         &format!("export ROCMTOP_SOCKET_DIR=$PWD/{long}/{long}"),
         "mkdir tmp; mount -t tmpfs -o noexec none tmp; export TMPDIR=$PWD/tmp XDG_RUNTIME_DIR=$PWD/tmp",
         "mkdir home; mount -t tmpfs -o noexec none home; export HOME=$PWD/home",
-        "mkdir home; mount -t tmpfs -o size=4k none home; export HOME=$PWD/home",
+        "mkdir home; mount -t tmpfs -o size=4k none home; export HOME=$PWD/home AMD_COMGR_CACHE=0",
     ] {
         println!("{prepare}");
         let scene = Scene::any();

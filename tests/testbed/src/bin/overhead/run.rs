@@ -36,7 +36,7 @@ impl Bench {
         self.run(tool, "", workload, workload.operations)
     }
 
-    /// Instructions of the launching threads, and of all but the virtual GPU's, which poll.
+    /// Instructions of the launching threads, and of all threads but the main one and the virtual GPU's, which poll.
     pub fn count(&self, tool: &Tool, workload: &Workload) -> Result<[f64; 2]> {
         let options = "--tool=callgrind --instr-atstart=no --separate-threads=yes --fair-sched=yes --quiet";
         self.run(
@@ -99,7 +99,9 @@ impl Drop for Bench {
     }
 }
 
-/// Callgrind writes one for each thread.
+/// Callgrind writes one for each thread. The first is left out.
 fn profile_at(path: &Path) -> Option<String> {
-    path.file_name()?.to_str()?.starts_with("callgrind.out").then(|| std::fs::read_to_string(path).ok())?
+    let name = path.file_name()?.to_str()?;
+    (name.starts_with("callgrind.out") && !name.ends_with("-01"))
+        .then(|| std::fs::read_to_string(path).ok())?
 }

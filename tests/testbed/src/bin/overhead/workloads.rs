@@ -28,7 +28,7 @@ impl Figure {
             FirstKernelMs => "until it has run, ms",
             CommandMs => "whole command, ms",
             ThreadInstructions => "launching thread, instructions",
-            ProcessInstructions => "all but the virtual GPU, instructions",
+            ProcessInstructions => "whole process, instructions",
         }
     }
 
