@@ -13,6 +13,7 @@ use crate::{OPTIONS, registry};
 
 /// How long the launcher may take to say what it wants. Meanwhile events wait in their rings.
 const LAUNCHER_PATIENCE: Duration = Duration::from_secs(1);
+const UNTIL_SWEEP_IS_OVER: Duration = Duration::from_millis(100);
 /// At exit, how long a viewer may take no bytes at all, and how long all of them may take.
 const STALL_AT_EXIT: Duration = Duration::from_secs(1);
 const FLUSH_AT_EXIT: Duration = Duration::from_secs(5);
@@ -93,6 +94,8 @@ impl Server {
             "the program closed the probe's sockets, so what it did from then on is listed as another process",
         );
         registry::lock().definitions.splice(..0, std::mem::take(&mut self.history.definitions));
+        // The program is probably still going through its descriptors, and would take new sockets while they are set up.
+        std::thread::sleep(UNTIL_SWEEP_IS_OVER);
         (self.listener, self.clients) = Default::default();
         *self = Self::start(self.history.last_event.max(self.hello.since + 1));
     }
