@@ -98,11 +98,19 @@ pub struct Budget {
     open_ns: i64,
     spent_ns: i64,
     was_open: bool,
+    highest_open_rarity: u32,
 }
 
 impl Budget {
     pub fn new() -> Self {
-        Self { credit_ns: BURST_NS, is_sampling: false, open_ns: 0, spent_ns: 0, was_open: true }
+        Self {
+            credit_ns: BURST_NS,
+            is_sampling: false,
+            open_ns: 0,
+            spent_ns: 0,
+            was_open: true,
+            highest_open_rarity: 0,
+        }
     }
 
     /// Takes the length and the cost of the slot that has ended. Returns the next one's rarity if it is open.
@@ -116,8 +124,13 @@ impl Budget {
         self.spent_ns += spent_ns;
         self.is_sampling = self.credit_ns < if self.is_sampling { BURST_NS / 2 } else { 0 };
         let one_in = if self.is_sampling { self.spent_ns * SHARE / self.open_ns.max(1) + 1 } else { 1 };
-        let rarity = (one_in as u64).next_power_of_two().ilog2().min(MAX_RARITY);
+        // A new highest rarity needs an open slot of the one below. A burst could otherwise end with no sample at all.
+        let highest = MAX_RARITY.min(self.highest_open_rarity + 1);
+        let rarity = (one_in as u64).next_power_of_two().ilog2().min(highest);
         self.was_open = random.is_multiple_of(1 << rarity);
+        if self.was_open {
+            self.highest_open_rarity = rarity.max(self.highest_open_rarity);
+        }
         self.was_open.then_some(rarity)
     }
 }
@@ -142,6 +155,13 @@ mod tests {
                 budget.next_slot(SLOT_NS, cost_ns, foldhash::quality::FixedState::default().hash_one(number));
         }
         (spent_ns as f64 / (SLOTS * SLOT_NS) as f64, weights as f64 / SLOTS as f64)
+    }
+
+    #[test]
+    fn a_short_burst_is_sampled_however_much_its_first_slot_has_cost() {
+        let mut budget = Budget::new();
+        // The thread was preempted while it took a stack, and the next random number is even.
+        assert_eq!(budget.next_slot(8_000_000, 900_000_000, 2), Some(1));
     }
 
     #[test]
