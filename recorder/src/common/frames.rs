@@ -49,6 +49,7 @@ const RUNTIMES: [&str; 23] = [
 ];
 /// A compiler puts functions whose names start like this into the user's own executable.
 const GENERATED: [&str; 5] = ["_start", "__", "std::", "cudaLaunchKernel", "libcudart_static"];
+const STUB: &str = "__device_stub__";
 
 /// Returns a native function's name as its author wrote it, without its parameters.
 pub fn function_name(symbol: &str) -> String {
@@ -99,8 +100,8 @@ pub fn is_own(frame: &Frame) -> bool {
         }),
         FrameKind::Native => {
             let is_runtime = |path: &str| RUNTIMES.iter().any(|start| base_name(path).starts_with(start));
-            let is_generated = GENERATED.iter().any(|start| function.starts_with(start))
-                || function.contains("__device_stub__");
+            let is_generated =
+                GENERATED.iter().any(|start| function.starts_with(start)) || function.contains(STUB);
             frame.library.as_deref().is_some_and(|path| !is_installed(path) && !is_runtime(path))
                 && !file.is_some_and(is_installed)
                 && !is_generated
@@ -158,10 +159,24 @@ impl Frames {
     /// Returns the index of the line to change: the innermost frame of the user's own. One that has a source file goes before
     /// one that has none, and without either it is the innermost Python frame of a library.
     pub fn own_line(&self) -> Option<usize> {
-        let innermost = |is_wanted: fn(&Frame) -> bool| self.iter().rposition(|frame| is_wanted(frame));
+        let written = &self[..self.launch_wrapper().unwrap_or(self.len())];
+        let innermost = |is_wanted: fn(&Frame) -> bool| written.iter().rposition(|frame| is_wanted(frame));
         innermost(|frame| is_own(frame) && frame.file.is_some())
             .or_else(|| innermost(|frame| is_own(frame) && frame.function.is_some()))
             .or_else(|| innermost(|frame| frame.kind == FrameKind::Python))
+    }
+
+    /// nvcc launches a kernel through a function that has the kernel's name and the line of its definition, and that calls
+    /// a stub whose name has that name in it. Returns the index of that function.
+    fn launch_wrapper(&self) -> Option<usize> {
+        let name = |index: usize| self[index].function.as_deref().unwrap_or_default();
+        let stub = (0..self.len()).find(|&index| name(index).contains("__device_stub_"))?;
+        let wrapper = stub.checked_sub(1)?;
+        let kernel = name(wrapper).split(['<', '(']).next()?.rsplit("::").next()?;
+        let (_, in_stub) = name(stub).split_once("__device_stub_")?;
+        let is_named = in_stub.contains(&format!("{}{kernel}", kernel.len()))
+            || in_stub.split('<').next() == Some(kernel);
+        (is_named && !kernel.is_empty()).then_some(wrapper)
     }
 
     /// Returns the innermost operator's name and inputs. A library's call inside a framework's operator is a part of
@@ -221,6 +236,8 @@ impl Frames {
             of_kind(FrameKind::Python)
                 .chain(of_kind(FrameKind::Native))
                 .find_map(|frame| frame.function.as_deref())
+                // Clang names a kernel's stub after the kernel.
+                .map(|name| name.rsplit(STUB).next().unwrap_or(name))
         })
     }
 }
@@ -286,6 +303,22 @@ mod tests {
         assert_eq!(stack([call.clone()]).operator(), Some(("rocblas_sgemm", &inputs[..])));
         let inside = stack([Frame::operator("aten::mm", Vec::new()), call]);
         assert_eq!(inside.operator(), Some(("aten::mm", &inputs[..])));
+    }
+
+    #[test]
+    fn the_line_of_a_launch_is_not_that_of_a_compilers_stub() {
+        let native = |function: &str| Frame {
+            kind: FrameKind::Native,
+            library: Some("/home/app".into()),
+            ..python(function, "/home/app.cu")
+        };
+        for (functions, brief) in [
+            (&["step", "look_up", "__device_stub__Z7look_upPfm"][..], "step (app.cu:7) > look_up"),
+            (&["step", "add<float>", "__wrapper__device_stub_add<float>"], "step (app.cu:7) > add<float>"),
+            (&["main", "add", "__device_stub__add_all"], "add (app.cu:7) > add_all"),
+        ] {
+            assert_eq!(stack(functions.iter().copied().map(native)).brief().as_deref(), Some(brief));
+        }
     }
 
     #[test]
