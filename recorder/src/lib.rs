@@ -16,6 +16,7 @@ pub use analysis::session::Session;
 pub use analysis::{bounds, diff, report, session};
 pub use common::sink::Sink;
 pub use common::text::abbreviate;
+pub use common::vendor::Vendor;
 pub use common::{chips, frames, installations, kinds, peaks, source_lines, source_text, text, units};
 pub use formats::playback::Playback;
 pub use formats::{export, import, native};

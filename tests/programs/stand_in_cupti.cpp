@@ -1,6 +1,6 @@
 // With LIBRARY, this is as much of CUPTI as the probe uses, and writes records through NVIDIA's header. Without, it is a
 // program that "launches" through it, and enters the probe as NVIDIA's driver does.
-#include <cupti_activity.h>
+#include <cupti.h>
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtPayload.h>
@@ -24,6 +24,10 @@ extern "C" void launch_graph(const char* name, unsigned kernels);
 extern "C" void print_state(long tag);
 // Leaves the record of a call that began before records were enabled, which has no start.
 extern "C" void end_early_call();
+// Passes through the callbacks as a call of this function of the driver does.
+extern "C" void call_driver(uint32_t function, const void* arguments, CUresult status);
+// Leaves a kernel's record without times, as CUPTI does after a fault.
+extern "C" void launch_and_lose(const char* name);
 extern "C" void leave_unknown_record();
 extern "C" void drop_records(size_t count);
 
@@ -38,6 +42,7 @@ size_t size, used, dropped;
 uint32_t correlation;
 bool has_subscriber, has_been_used;
 CUpti_CallbackFunc subscriber;
+void* subscriber_data;
 std::set<uint32_t>& callbacks = *new std::set<uint32_t>;
 size_t kernels_recorded;
 constexpr uint32_t LAUNCH_KERNEL = 307, LAUNCH_GRAPH = 514;
@@ -85,7 +90,7 @@ static void run(uint32_t function, const char* name, unsigned kernels, unsigned 
     if (!callbacks.count(function)) return;
     CUpti_CallbackData data{.callbackSite = site, .correlationId = call.correlationId};
     held.unlock();
-    subscriber(nullptr, CUPTI_CB_DOMAIN_DRIVER_API, function, &data);
+    subscriber(subscriber_data, CUPTI_CB_DOMAIN_DRIVER_API, function, &data);
     held.lock();
   };
   call_back(CUPTI_API_ENTER);
@@ -103,6 +108,23 @@ static void run(uint32_t function, const char* name, unsigned kernels, unsigned 
 
 void launch(const char* name, unsigned microseconds) { run(LAUNCH_KERNEL, name, 1, microseconds); }
 void launch_graph(const char* name, unsigned kernels) { run(LAUNCH_GRAPH, name, kernels, 1); }
+
+void call_driver(uint32_t function, const void* arguments, CUresult status) {
+  std::unique_lock held(turn);
+  CUpti_CallbackData data{.functionParams = arguments, .functionReturnValue = &status, .correlationId = ++correlation};
+  if (!callbacks.count(function)) return;
+  held.unlock();
+  for (auto site : {CUPTI_API_ENTER, CUPTI_API_EXIT}) {
+    data.callbackSite = site;
+    subscriber(subscriber_data, CUPTI_CB_DOMAIN_DRIVER_API, function, &data);
+  }
+}
+
+void launch_and_lose(const char* name) {
+  call_driver(LAUNCH_KERNEL, nullptr, CUDA_SUCCESS);
+  std::lock_guard held(turn);
+  leave(CUpti_ActivityKernel10{.correlationId = correlation, .name = name}, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+}
 
 void print_state(long tag) {
   std::lock_guard held(turn);
@@ -133,6 +155,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* start, size_t bytes, CUpti_Activ
 
 extern "C" CUptiResult cuptiGetVersion(uint32_t* version) LOCKED(*version = std::atoi(std::getenv("VERSION") ?: "130001"))
 CUptiResult cuptiGetTimestamp(uint64_t* time) LOCKED(*time = now())
+CUptiResult cuptiGetDeviceId(CUcontext, uint32_t* ordinal) LOCKED(*ordinal = 0)
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType) LOCKED()
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) LOCKED(enabled.insert(kind))
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) LOCKED(enabled.erase(kind))
@@ -143,12 +166,16 @@ CUptiResult cuptiFinalize() LOCKED(std::fputs("finalized\n", stderr))
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) LOCKED(has_subscriber = false, callbacks.clear())
 CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain, CUpti_CallbackId function)
     LOCKED(callbacks.insert(function))
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*)
-    LOCKED(if (has_subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; has_subscriber = true, subscriber = callback)
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void* data)
+    LOCKED(if (has_subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; has_subscriber = true, subscriber = callback,
+           subscriber_data = data)
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t function, const char** name) {
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) *name = function == 211 ? "cudaLaunchKernel_v7000" : nullptr;
   else *name = function == LAUNCH_KERNEL ? "cuLaunchKernel" : function == LAUNCH_GRAPH ? "cuGraphLaunch" : nullptr;
+#define NAME(known) \
+  if (domain == CUPTI_CB_DOMAIN_DRIVER_API && function == CUPTI_DRIVER_TRACE_CBID_##known) *name = #known;
+  NAME(cuMemAlloc_v2) NAME(cuMemFree_v2) NAME(cuCtxSynchronize)
   return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
@@ -203,6 +230,25 @@ static void launch_many() {
   for (int step = 0; step < 800; step++) launch_graph("_Z8in_graphv", 40), launch("_Z7betweenv", 1);
 }
 
+static CUdeviceptr allocate(CUdeviceptr address, size_t bytes) {
+  cuMemAlloc_v2_params arguments{&address, bytes};
+  call_driver(CUPTI_DRIVER_TRACE_CBID_cuMemAlloc_v2, &arguments, CUDA_SUCCESS);
+  return address;
+}
+
+static void allocate_and_fault() {
+  allocate(1 << 30, 3000);
+  cuMemFree_v2_params freed{allocate(2ul << 30, 5000)};
+  call_driver(CUPTI_DRIVER_TRACE_CBID_cuMemFree_v2, &freed, CUDA_SUCCESS);
+  launch("_Z7forwardv", 300);
+  launch_and_lose("_Z10waited_forv");
+  call_driver(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, CUDA_SUCCESS);
+  launch_and_lose("_Z7forwardv");
+  launch_and_lose("_Z7look_upv");
+  call_driver(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, CUDA_ERROR_ILLEGAL_ADDRESS);
+  _exit(0);
+}
+
 int main(int, char** arguments) {
   std::string mode = arguments[1];
   // Only this program's own search path has this library.
@@ -211,6 +257,7 @@ int main(int, char** arguments) {
   void* tool = dlopen(std::getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
   reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
   if (mode == "commands") return obey_commands(), 0;
+  if (mode == "fault") allocate_and_fault();
   if (mode == "many") return launch_many(), 0;
 
   nvtxDomainHandle_t domain = nvtxDomainCreateA("library");

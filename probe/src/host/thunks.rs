@@ -267,7 +267,7 @@ pub unsafe fn wrap(table: Table, entries: &'static [AtomicUsize]) {
         wrapped.stream_word.store(tables::stream_word(name).unwrap_or(NO_STREAM), SeqCst);
         let kind = CallKind::of(table.domain, name).inspect(|&kind| _ = KINDS[id as usize].set(kind));
         let effect = Effect::of(name).inspect(|&effect| _ = EFFECTS[id as usize].set(effect));
-        if faults::is_failure_notable(name, signature) {
+        if name.starts_with("hip") && signature.starts_with('i') && !faults::only_asks(name) {
             _ = NAMES[id as usize].set(name);
         }
         let wrapper = if is_observed

@@ -34,6 +34,8 @@ pub struct SuspectRow {
     pub frames: Frames,
     /// The stack of this very launch was not taken, so `frames` is where most launches of the kernel came from.
     pub estimated: bool,
+    /// No launch of this kernel has finished.
+    pub is_new: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -64,6 +66,7 @@ impl SuspectRow {
             name: session.names.kernels.get(symbol).clone(),
             frames: session.names.frames_of(stack.or_else(|| usual_stack(process, symbol))),
             estimated: stack.is_none(),
+            is_new: !process.tallies.kernels.keys().any(|&(_, finished)| finished == symbol),
         }
     }
 

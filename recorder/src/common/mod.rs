@@ -13,4 +13,5 @@ pub mod source_text;
 pub mod testing;
 pub mod text;
 pub mod units;
+pub mod vendor;
 pub mod work;

@@ -1,6 +1,6 @@
 //! The faults of the GPUs, which sources report, and the API calls that have failed.
 
-mod errors;
+pub mod errors;
 
 use std::sync::Mutex;
 
@@ -31,12 +31,11 @@ static JOURNAL: Journal<FailedCall> = Journal::new(Topic::FailedCalls);
 static READER: Mutex<Reader<FailedCall>> = Mutex::new(Reader::new());
 static FAULTS: Mutex<Vec<Fault>> = Mutex::new(Vec::new());
 
-/// Whether a failure of this function is news. Programs ask questions that they expect to fail.
-pub fn is_failure_notable(function: &str, signature: &str) -> bool {
+/// Programs ask questions that they expect to fail, so the failure of such a function is no news.
+pub fn only_asks(function: &str) -> bool {
     const QUESTIONS: [&str; 8] =
         ["Get", "Query", "Peek", "IsCapturing", "Occupancy", "Peer", "Attribute", "ElapsedTime"];
-    let asks = QUESTIONS.iter().any(|part| function.contains(part)) && !function.contains("Memcpy");
-    function.starts_with("hip") && signature.starts_with('i') && !asks
+    QUESTIONS.iter().any(|part| function.contains(part)) && !function.contains("Memcpy")
 }
 
 pub fn call_failed(function: &'static str, status: u32) {
@@ -65,7 +64,7 @@ pub(super) fn count_kernels_after(at: u64, events: &[Event], count: &mut u64) {
 
 fn add_failed_call(faults: &mut Vec<Fault>, at: u64, FailedCall { function, status, stack }: FailedCall) {
     let kind = if Role::of("hip", function) == Role::Launch { FaultKind::Launch } else { FaultKind::Call };
-    let mut fault = Fault::new(kind, at, errors::name(status));
+    let mut fault = Fault::new(kind, at, errors::name(function, status));
     (fault.function, fault.stack) = (Some(function.into()), stack.and_then(NotedStack::id));
     let is_same = |known: &Fault| {
         (&known.function, &known.error) == (&fault.function, &fault.error)

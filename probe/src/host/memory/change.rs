@@ -78,6 +78,7 @@ pub enum Change<S> {
         bytes: u64,
         stack: Option<S>,
     },
+    Reset(GpuIndex),
     /// This precedes the refusal of a tensor, with the allocator's figures at that moment.
     TensorTotals(u8, Totals),
 }
@@ -94,6 +95,7 @@ impl<S> Change<S> {
             Self::Refused { kind, place, bytes, stack } => {
                 Change::Refused { kind, place, bytes, stack: stack.and_then(id_of) }
             }
+            Self::Reset(gpu) => Change::Reset(gpu),
             Self::TensorTotals(ordinal, totals) => Change::TensorTotals(ordinal, totals),
         }
     }

@@ -51,6 +51,7 @@ pub struct Ledger {
     /// The GPU of each thread's last block.
     last_gpus: HashMap<u32, GpuIndex>,
     has_joined_late: bool,
+    has_missed_blocks: bool,
     has_missed_calls: bool,
     periods: usize,
     period_ns: u64,
@@ -70,6 +71,7 @@ impl Ledger {
             by_ordinal: Vec::new(),
             last_gpus: HashMap::default(),
             has_joined_late,
+            has_missed_blocks: has_joined_late,
             has_missed_calls: false,
             periods: 0,
             period_ns: ROUND_NS,
@@ -91,7 +93,7 @@ impl Ledger {
     }
 
     pub fn held_bytes(&self, gpu: GpuIndex) -> Option<u64> {
-        (!self.has_joined_late).then(|| self.blocks_on(Some(gpu)).map_or(0, |space| space.held_bytes))
+        (!self.has_missed_blocks).then(|| self.blocks_on(Some(gpu)).map_or(0, |space| space.held_bytes))
     }
 
     fn gpu_at(&self, address: u64) -> Option<GpuIndex> {
@@ -129,7 +131,8 @@ impl Ledger {
         let index = self.spaces.iter().position(is_match).unwrap_or_else(|| {
             let mut space = Space::new(kind, gpu, self.periods);
             space.ordinal = ordinal;
-            space.is_partial = self.has_joined_late || (self.has_missed_calls && is_seen_only_in_calls(kind));
+            space.is_partial =
+                self.has_missed_blocks || (self.has_missed_calls && is_seen_only_in_calls(kind));
             self.spaces.push(space);
             self.spaces.len() - 1
         });
@@ -164,6 +167,7 @@ impl Ledger {
             Change::Refused { kind, place, bytes, stack } => {
                 self.refuse(at, thread, (kind, place), bytes, stack)
             }
+            Change::Reset(gpu) => self.reset(gpu),
             Change::TensorTotals(ordinal, totals) => self.set_tensor_totals(ordinal, totals),
         }
     }
@@ -196,6 +200,19 @@ impl Ledger {
             tensors::forget(key);
         }
         Some(live)
+    }
+
+    /// Host memory belongs to some context too, but it is only known to which one if there is one GPU.
+    fn reset(&mut self, gpu: GpuIndex) {
+        let is_alone = self.only_gpu() == Some(gpu);
+        for layer in [Layer::Blocks, Layer::Calls] {
+            let is_gone = |live: &Live| is_alone || self.spaces[usize::from(live.space)].gpu == Some(gpu);
+            let gone =
+                self.live[layer as usize].iter().filter(|(_, live)| is_gone(live)).map(|(&key, _)| key);
+            for key in Vec::from_iter(gone) {
+                self.remove(layer, key);
+            }
+        }
     }
 
     fn unmap(&mut self, range: std::ops::Range<u64>, at: u64, stack: Option<Id>) {
@@ -271,7 +288,7 @@ impl Ledger {
     }
 
     /// Drops the allocations of layers that are not followed for a while.
-    pub fn forget(&mut self, layers: [Layer; 2]) {
+    pub fn forget(&mut self, layers: impl IntoIterator<Item = Layer>) {
         for layer in layers {
             while let Some((&key, _)) = self.live[layer as usize].first_key_value() {
                 self.remove(layer, key);
@@ -279,6 +296,12 @@ impl Ledger {
         }
         self.has_missed_calls = true;
         self.spaces.iter_mut().for_each(|space| space.is_partial |= is_seen_only_in_calls(space.kind));
+    }
+
+    pub fn lose_track_of_blocks(&mut self) {
+        self.forget([Layer::Blocks, Layer::Handles, Layer::Calls]);
+        self.has_missed_blocks = true;
+        self.spaces.iter_mut().for_each(|space| space.is_partial = true);
     }
 
     /// Ends the periods of the history that have passed.

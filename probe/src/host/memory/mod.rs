@@ -15,7 +15,7 @@ mod trend;
 
 use std::sync::{LazyLock, Mutex};
 
-use rocmtop_protocol::{Event, GpuIndex, MemoryKind, NearAllocation, TENSORS_HELD};
+use rocmtop_protocol::{Event, GpuIndex, MemoryKind, NearAllocation, OwnCounter, TENSORS_HELD};
 
 pub use self::change::Block;
 use self::change::{Allocation, Change, Layer, Place};
@@ -25,7 +25,7 @@ use super::stacks::noted::NotedStack;
 use crate::core::loss::Loss;
 use crate::core::pass::Pass;
 use crate::core::report::Report;
-use crate::core::source::{Activity, Source};
+use crate::core::source::{Activity, CounterSample, Source};
 use crate::core::{inbox, urgent, variables};
 use crate::sys::{lock, lock_masked};
 
@@ -82,19 +82,30 @@ pub fn unmapped(address: u64, bytes: u64) {
     record(|| Change::Unmapped { address, bytes, stack: NotedStack::here() });
 }
 
+/// The runtime has freed all that a GPU's context held.
+pub fn device_reset(gpu: GpuIndex) {
+    record(|| Change::Reset(gpu));
+}
+
+/// Some blocks have been allocated or freed unseen, or will be. Held and peak bytes are unknown from now on.
+pub fn lose_track_of_blocks() {
+    lock_masked(&LEDGER).lose_track_of_blocks();
+}
+
 /// A source that reports blocks names each GPU first.
 pub fn add_gpu(gpu: GpuIndex, size_bytes: Option<u64>) {
     lock_masked(&LEDGER).add_gpu(gpu, size_bytes);
 }
 
-/// A source that reports no blocks gives the GPUs in the program's order, so that tensors can be placed.
+/// Gives the GPUs in the program's order, so that tensors can be placed even if their blocks are unknown.
 pub fn number_gpus(gpus: Vec<GpuIndex>) {
     lock_masked(&LEDGER).number_gpus(gpus);
 }
 
 /// Returns the bytes of a GPU's blocks, unless some were allocated before the probe came.
-pub fn held_bytes(gpu: GpuIndex) -> Option<u64> {
-    lock(&LEDGER).held_bytes(gpu)
+pub fn sample(gpu: GpuIndex) -> Option<CounterSample> {
+    let value = lock(&LEDGER).held_bytes(gpu)? as f64;
+    Some(CounterSample { gpu, counter: OwnCounter::MemoryHeld, value })
 }
 
 /// Only the probe's thread calls this.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use rocmtop_protocol::Gpu;
+use rocmtop_protocol::{Gpu, GpuIndex};
 
 use super::bindings::driver::{CudaDriver, DeviceProperties};
 use crate::core::registry;
@@ -24,8 +24,22 @@ pub fn discover(driver: &CudaDriver) {
     if let Some(version) = driver.version() {
         registry::lock().runtime = format!("CUDA {version}");
     }
-    _ = GPUS.set(identify(visible, addresses_on_this_host()));
-    memory::number_gpus(gpus().iter().map(|gpu| gpu.index).collect());
+    let sizes = Vec::from_iter(visible.iter().map(|device| device.size_bytes));
+    let gpus = identify(visible, addresses_on_this_host());
+    gpus.iter().zip(sizes).for_each(|(gpu, size_bytes)| memory::add_gpu(gpu.index, size_bytes));
+    memory::number_gpus(gpus.iter().map(|gpu| gpu.index).collect());
+    _ = GPUS.set(gpus);
+}
+
+/// Returns the index of the GPU that has this number in the program.
+pub fn index_of(ordinal: u32) -> GpuIndex {
+    // The reading thread has nearly always asked by the time that there is a context.
+    if GPUS.get().is_none()
+        && let Some(driver) = CudaDriver::loaded()
+    {
+        discover(&driver);
+    }
+    gpus().get(ordinal as usize).map_or(ordinal, |gpu| gpu.index)
 }
 
 /// Returns the PCI address of each GPU that the driver has.
@@ -41,7 +55,7 @@ pub fn identify(visible: Vec<DeviceProperties>, mut addresses: Vec<String>) -> V
     addresses.dedup();
     let mut gpus = Vec::new();
     for (ordinal, device) in visible.into_iter().enumerate() {
-        let DeviceProperties { name, pci, architecture, multiprocessors } = device;
+        let DeviceProperties { name, pci, architecture, multiprocessors, .. } = device;
         if name.as_ref().is_some_and(|name| name.contains(" MIG ")) {
             registry::note(
                 "the MIG instances of a card are shown as one GPU, which counts as busy while any of them is; look \

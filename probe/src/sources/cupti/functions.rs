@@ -98,11 +98,6 @@ impl CudaFunctions {
         of_driver.map(|(&(_, number), function)| (number, function.name.as_str()))
     }
 
-    /// Lists those that launch kernels. The runtime's launches pass through these too.
-    pub fn launchers(&self) -> impl Iterator<Item = (u32, &str)> {
-        self.of_driver().filter(|(_, name)| Role::of(DOMAIN, name) == Role::Launch)
-    }
-
     /// Returns a function that has been called, and defines it on first use.
     pub fn get(&mut self, api: Api, number: u32) -> &CudaFunction {
         let unnamed = || CudaFunction::new(format!("<{} function {number}>", api.name()));

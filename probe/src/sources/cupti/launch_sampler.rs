@@ -13,7 +13,6 @@ use rocmtop_protocol::Origin;
 
 use super::bindings::api::Cupti;
 use super::bindings::records::kind;
-use super::functions::CudaFunctions;
 use crate::core::duty::Duty;
 use crate::core::loss::Loss;
 use crate::host::thread;
@@ -36,8 +35,6 @@ pub struct ChosenLaunch {
 struct Settings {
     cupti: &'static Cupti,
     duty: Duty,
-    /// These are CUPTI's numbers for the functions that launch a graph.
-    graph_launchers: Vec<u32>,
 }
 
 struct State {
@@ -54,12 +51,9 @@ static IS_RECORDING: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static IS_IN_CHOSEN_LAUNCH: Cell<bool> = const { Cell::new(false) });
 
-/// Lists the functions whose callbacks are needed. No launch is chosen until [`set_running`].
-pub fn prepare(cupti: &'static Cupti, duty: Duty, functions: &CudaFunctions) -> Vec<u32> {
-    let graph_launchers = functions.launchers().filter(|(_, name)| name.contains("Graph"));
-    let graph_launchers = graph_launchers.map(|(number, _)| number).collect();
-    _ = SETTINGS.set(Settings { cupti, duty, graph_launchers });
-    functions.launchers().map(|(number, _)| number).collect()
+/// No launch is chosen until [`set_running`].
+pub fn prepare(cupti: &'static Cupti, duty: Duty) {
+    _ = SETTINGS.set(Settings { cupti, duty });
 }
 
 pub fn set_running(is_running: bool) {
@@ -85,10 +79,9 @@ impl State {
 
 /// Every graph is recorded. Once a graph has been, a launch of it without records overwrites the ends of the kernels of
 /// the launch before.
-pub fn enter(function: u32, correlation: u32) {
+pub fn enter(is_graph: bool, correlation: u32) {
     static LAUNCHES: AtomicU64 = AtomicU64::new(0);
-    let Some(Settings { duty, graph_launchers, .. }) = SETTINGS.get() else { return };
-    let is_graph = graph_launchers.contains(&function);
+    let Some(Settings { duty, .. }) = SETTINGS.get() else { return };
     if is_graph || duty.times(0, LAUNCHES.fetch_add(1, Relaxed)) {
         begin_chosen(ChosenLaunch { correlation, origin: thread::origin(), is_graph });
     } else if IS_RECORDING.load(Relaxed) {

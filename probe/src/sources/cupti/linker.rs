@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 use rocmtop_protocol::{
-    ApiCall, Event, Gpu, GpuIndex, Id, Kernel, Origin, Registers, Running, Track, Transfer,
+    ApiCall, Event, Fault, Gpu, GpuIndex, Id, Kernel, Origin, Registers, Running, Suspect, Track, Transfer,
+    now_ns,
 };
 
 use super::functions::CudaFunctions;
@@ -10,13 +11,15 @@ use super::launch_sampler::Sample;
 use super::outbox::Batch;
 use super::rates::Rates;
 use super::records::{ActivityRecord, CudaCall, GpuWork, WorkKind};
+use super::suspects::Suspects;
 use crate::core::pass::Pass;
 use crate::core::registry;
 use crate::core::report::Report;
 use crate::core::source::CounterSample;
 use crate::core::symbols::SymbolIds;
+use crate::host::memory;
 use crate::host::stacks::calls::WITHOUT_CALL;
-use crate::host::stacks::gate;
+use crate::host::stacks::{gate, noted};
 
 /// A launch is kept until a call this many later takes its slot. Records come in order, so few slots are needed.
 const LAUNCH_SLOTS: usize = 1 << 14;
@@ -24,6 +27,9 @@ const LAUNCH_SLOTS: usize = 1 << 14;
 const CALL_TIMEOUT_NS: u64 = 100_000_000;
 /// Ranges are remembered for this long, so a launch call that blocks for longer is in no range.
 const RANGE_HISTORY_NS: u64 = 2_000_000_000;
+
+/// A fault names no more kernels than this, the oldest ones.
+const MAX_SUSPECTS: usize = 256;
 
 struct Device {
     gpu: Gpu,
@@ -62,7 +68,9 @@ pub struct Linker {
     /// This has the time at which the last work ended, for each device and stream.
     last_ends: HashMap<(u32, u32), u64>,
     watermark: u64,
-    running: Option<Running>,
+    /// The oldest unfinished kernel, and the correlation of its launch.
+    running: Option<(Running, u32)>,
+    suspects: Suspects,
     rates: Rates,
 }
 
@@ -112,8 +120,25 @@ impl Linker {
         self.watermark =
             self.unlinked.iter().map(|unlinked| unlinked.work.time.start).fold(read.watermark, u64::min);
         pass.ranges.forget_before(self.watermark.saturating_sub(RANGE_HISTORY_NS));
-        self.running =
-            read.unfinished_kernel.and_then(|work| self.as_running(work, read.watermark, pass.symbols));
+        self.running = read
+            .unfinished_kernel
+            .and_then(|work| Some((self.as_running(work, read.watermark, pass.symbols)?, work.correlation)));
+        self.suspects.add(read.timeless_kernels);
+    }
+
+    /// Adds to a fault the kernels that may have caused it.
+    pub fn explain(&mut self, fault: &mut Fault, ids: &mut SymbolIds) {
+        for work in self.suspects.take() {
+            if let WorkKind::Kernel { name_address, registers, .. } = work.kind
+                && fault.gpu.is_none_or(|gpu| gpu == self.use_gpu(work.device))
+            {
+                let symbol = self.symbol(name_address, registers, ids);
+                let suspect = Suspect { symbol, stack: noted::of_launch(work.correlation.into()) };
+                if fault.suspects.len() < MAX_SUSPECTS && !fault.suspects.contains(&suspect) {
+                    fault.suspects.push(suspect);
+                }
+            }
+        }
     }
 
     /// A GPU that has been used keeps the description that viewers were given.
@@ -247,13 +272,20 @@ impl Linker {
         }
         report.hold_watermark(Track::Copies, self.watermark);
         report.in_flight.is_sampled |= self.sample.is_some();
-        if let Some(running) = self.running {
+        if let Some((running, correlation)) = self.running {
+            if running.since + Suspect::LONG_NS < now_ns() {
+                let stack = noted::of_launch(correlation.into());
+                report.diagnostics.long_kernels.push(Suspect { symbol: running.symbol, stack });
+            }
             report.in_flight.running.push(running);
             report.in_flight.collectives += u64::from(symbols.is_collective(running.symbol));
         }
     }
 
     pub fn sample(&mut self, seconds: f64, samples: &mut Vec<CounterSample>) {
+        for gpu in self.devices.iter().filter(|device| device.is_used).map(|device| device.gpu.index) {
+            samples.extend(memory::sample(gpu));
+        }
         self.rates.sample(seconds, self.sample.as_ref().map(|sample| sample.duty.one_in), samples);
     }
 }

@@ -2,13 +2,15 @@
 //!
 //! CUPTI writes the records on the program's threads. Its calls can wait for the driver, so the [`reading_thread`]
 //! flushes and reads them, and puts them into the [`outbox`]. On the probe's thread, the [`linker`] makes events of
-//! them. If the program starts a profiler of its own, we [`hand_over`] CUPTI to it.
+//! them. Allocations and errors come from [`callbacks`] instead. If the program starts a profiler of its own, we [`hand_over`] CUPTI to it.
 
 #[allow(unsafe_code)]
 mod bindings;
 mod call_stacks;
+mod callbacks;
 mod counters;
 mod devices;
+mod faults;
 mod functions;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -16,6 +18,7 @@ mod hand_over;
 mod launch_sampler;
 mod linker;
 mod locate;
+mod memory_calls;
 mod outbox;
 mod quirks;
 mod rates;
@@ -23,11 +26,14 @@ mod reader;
 mod reading_thread;
 mod records;
 mod setup;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod tracing;
 
 use std::sync::Mutex;
+
+use rocmtop_protocol::Fault;
 
 pub use self::bindings::driver::has_driver_started;
 pub use self::bindings::entry_patch::{Patches, lock_patches};
@@ -41,6 +47,7 @@ use crate::core::pass::Pass;
 use crate::core::report::Report;
 use crate::core::source::{Activity, CounterSample, Source};
 use crate::core::standby;
+use crate::host;
 use crate::sys::lock;
 
 /// What the probe's thread keeps, from the source's start on.
@@ -49,6 +56,7 @@ struct State {
     linker: Linker,
     /// These were taken from the outbox at the start of this pass.
     batches: Vec<Batch>,
+    fault: Option<Fault>,
     /// A source that has stopped takes no more batches, and goes on reporting what was in flight.
     has_stopped: bool,
 }
@@ -62,7 +70,7 @@ impl Source for CuptiSource {
     fn start(&self) {
         let Some(client) = setup::take_client() else { return };
         let linker = Linker::new(CudaFunctions::default(), true);
-        *lock(&STATE) = Some(State { linker, batches: Vec::new(), has_stopped: false });
+        *lock(&STATE) = Some(State { linker, batches: Vec::new(), fault: None, has_stopped: false });
         reading_thread::start(client.driver);
     }
 
@@ -71,6 +79,7 @@ impl Source for CuptiSource {
         if let Some(state) = lock(&STATE).as_mut()
             && !state.has_stopped
         {
+            state.fault = faults::take_reported().or(state.fault.take());
             outbox::take_into(&mut state.batches);
             if let Some(linker) = setup::take_linker() {
                 state.linker = linker;
@@ -82,6 +91,10 @@ impl Source for CuptiSource {
         let Some(state) = &mut *lock(&STATE) else { return Activity::default() };
         for batch in state.batches.drain(..) {
             state.linker.add(batch, pass);
+        }
+        if let Some(mut fault) = state.fault.take() {
+            state.linker.explain(&mut fault, pass.symbols);
+            host::faults::add(fault);
         }
         Activity { needs_polling: !state.has_stopped && !standby::is_active(), ..Activity::default() }
     }

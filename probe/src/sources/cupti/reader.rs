@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::bindings::buffers::ActivityBuffer;
 use super::bindings::records::kind;
-use super::records::{self, ActivityRecord, GpuWork};
+use super::records::{self, ActivityRecord, GpuWork, WorkKind};
 use crate::core::loss::Loss;
 
 /// A launch that is under way when the records are enabled has its buffer within this time.
@@ -41,6 +41,8 @@ pub struct ReadRecords {
     pub watermark: u64,
     /// The oldest kernel that has not ended.
     pub unfinished_kernel: Option<GpuWork>,
+    /// CUPTI has given these up, as it does after a fault.
+    pub timeless_kernels: Vec<GpuWork>,
     /// Some work has not ended, and hides the records after its own.
     pub is_held_up: bool,
 }
@@ -78,7 +80,7 @@ impl BufferReader {
         // A thread may still be writing to a newer buffer, and its calls must be read in order.
         while self.cursors.get(index).is_some_and(|cursor| cursor.buffer.lent_at() <= flushed_at) {
             let is_returned = self.cursors[index].buffer.is_returned();
-            self.read_buffer(index, is_returned, clock_offset, &mut read.records);
+            self.read_buffer(index, is_returned, clock_offset, &mut read);
             if is_returned {
                 if let Some(cursor) = self.cursors.remove(index) {
                     cursor.buffer.recycle();
@@ -103,13 +105,8 @@ impl BufferReader {
     }
 
     /// Until a buffer is returned, a record that makes no sense may only be half written, so the cursor stops there.
-    fn read_buffer(
-        &mut self,
-        index: usize,
-        is_returned: bool,
-        clock_offset: i64,
-        records: &mut Vec<ActivityRecord>,
-    ) {
+    fn read_buffer(&mut self, index: usize, is_returned: bool, clock_offset: i64, read: &mut ReadRecords) {
+        let ReadRecords { records, timeless_kernels, .. } = read;
         let Cursor { buffer, offset, unread_since } = &mut self.cursors[index];
         let is_from_switch = self.resumed_at.is_some_and(|time| buffer.lent_at() < time + SWITCH_NS);
         while *offset < buffer.end() {
@@ -135,6 +132,10 @@ impl BufferReader {
                         self.resumed_at.is_some() && matches!(record, ActivityRecord::Call(_));
                     if !is_from_switch && !is_early_call {
                         Loss::Unfinished.count();
+                    }
+                    if let ActivityRecord::Work(work @ GpuWork { kind: WorkKind::Kernel { .. }, .. }) = record
+                    {
+                        timeless_kernels.push(work);
                     }
                 }
                 None => return,

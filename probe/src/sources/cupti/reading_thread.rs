@@ -1,6 +1,6 @@
 //! The thread that flushes CUPTI's records and reads them.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use rocmtop_protocol::now_ns;
@@ -9,7 +9,8 @@ use super::bindings::driver::CudaDriver;
 use super::reader::ReadRecords;
 use super::{counters, devices, outbox, setup, tracing};
 use crate::core::helper_thread::HelperThread;
-use crate::core::{registry, standby};
+use crate::core::{process, registry, standby};
+use crate::sys::os;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(25);
 const EXIT_TIMEOUT_MS: u32 = 3000;
@@ -18,6 +19,7 @@ static THREAD: HelperThread = HelperThread::new();
 /// These count the switches into and out of standby: those that were asked for, and those that the thread has made.
 static SWITCHES_ASKED: AtomicU64 = AtomicU64::new(0);
 static SWITCHES_MADE: AtomicU64 = AtomicU64::new(0);
+static MUST_READ_ALL: AtomicBool = AtomicBool::new(false);
 
 pub fn start(driver: Option<CudaDriver>) {
     let started = THREAD.start("rocmtop-cupti", move || {
@@ -44,7 +46,7 @@ fn read(driver: Option<&CudaDriver>, is_last: bool) {
         setup::start_tracing_once();
     }
     match tracing::lock_current().as_mut() {
-        Some(tracing) if is_last => tracing.send_all(),
+        Some(tracing) if is_last || MUST_READ_ALL.swap(false, SeqCst) => tracing.send_all(),
         Some(tracing) if is_standing_by => tracing.stand_by(),
         Some(tracing) => {
             tracing.resume();
@@ -60,6 +62,15 @@ fn read(driver: Option<&CudaDriver>, is_last: bool) {
 pub fn switch() {
     SWITCHES_ASKED.fetch_add(1, SeqCst);
     THREAD.wake();
+}
+
+/// Has the thread read every record at once, those of unfinished work too, and waits for that for a limited time.
+pub fn read_all_now(timeout_ms: u32) {
+    if process::has_probe_thread() {
+        MUST_READ_ALL.store(true, SeqCst);
+        switch();
+        os::wait_until(timeout_ms, || !is_switching());
+    }
 }
 
 pub fn is_switching() -> bool {

@@ -17,6 +17,7 @@ use super::{counters, locate, quirks};
 use crate::core::duty::Duty;
 use crate::core::options::OPTIONS;
 use crate::core::{registry, standby};
+use crate::host::memory;
 use crate::sys::{catch_panic, lock, os};
 
 /// What the source needs in order to start.
@@ -54,6 +55,7 @@ pub fn become_client(on_exit: extern "C" fn()) {
     // CUPTI slows launches from its first call on, so a process that starts in standby does not touch it.
     if standby::is_active() {
         _ = EXIT_HANDLER.set(on_exit);
+        memory::lose_track_of_blocks();
         other_copies::patch_those_loaded();
     } else {
         start_tracing_once();
@@ -67,7 +69,10 @@ pub fn start_tracing_once() {
     TRIED.call_once(|| {
         match catch_panic(start_tracing) {
             Some(Ok(cupti)) => counters::start(cupti),
-            Some(Err(reason)) => registry::note_missing(reason),
+            Some(Err(reason)) => {
+                registry::note_missing(reason);
+                memory::lose_track_of_blocks();
+            }
             None => {}
         }
         // After a standby, CUPTI has only now registered its handlers, and the latest runs first.

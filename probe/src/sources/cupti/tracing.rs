@@ -8,15 +8,16 @@ use rocmtop_protocol::now_ns;
 use super::bindings::api::{Api, Cupti, Subscription};
 use super::bindings::records::kind;
 use super::bindings::{buffers, entry_patch};
+use super::callbacks::{self, Wanted};
 use super::functions::CudaFunctions;
 use super::reader::{BufferReader, ReadRecords};
 use super::records::{ActivityRecord, WorkKind};
-use super::{call_stacks, launch_sampler, outbox, quirks};
+use super::{launch_sampler, outbox, quirks};
 use crate::core::duty::Duty;
 use crate::core::loss::Loss;
 use crate::core::options::OPTIONS;
 use crate::core::registry;
-use crate::host::stacks;
+use crate::host;
 use crate::sys::{lock, memory};
 
 /// No release has this many kinds of record.
@@ -26,9 +27,9 @@ pub struct Tracing {
     pub cupti: &'static Cupti,
     /// This is set under `--duty`, where the [`launch_sampler`] enables the records of kernels.
     is_sampling: bool,
-    /// The sampler and the stacks need callbacks, for these functions of the driver.
+    /// This is `None` once tracing has ended.
     subscription: Option<Subscription>,
-    with_callbacks: Vec<u32>,
+    with_callbacks: Wanted,
     all_functions: Vec<(Api, u32)>,
     unwanted_functions: Vec<(Api, u32)>,
     is_enabled: bool,
@@ -61,17 +62,19 @@ impl Tracing {
         cupti.use_system_thread_ids(true)?;
         cupti.offer_buffers()?;
         let is_sampling = duty.one_in > 1;
-        // The sampler takes every callback for a launch.
-        let mut with_callbacks =
-            if stacks::are_wanted() { call_stacks::prepare(functions) } else { Vec::new() };
         if is_sampling {
-            with_callbacks = launch_sampler::prepare(cupti, duty, functions);
+            launch_sampler::prepare(cupti, duty);
         }
-        let subscription = (!with_callbacks.is_empty()).then(|| cupti.subscribe()).transpose()?;
+        let with_callbacks = callbacks::prepare(functions, is_sampling);
+        let subscription = cupti.subscribe()?;
+        if let Err(reason) = cupti.set_callbacks(&subscription, &with_callbacks.of_memory, true) {
+            registry::note(format!("no allocations: {reason}"));
+            host::memory::lose_track_of_blocks();
+        }
         let mut tracing = Self {
             cupti,
             is_sampling,
-            subscription,
+            subscription: Some(subscription),
             with_callbacks,
             all_functions: functions.all().collect(),
             unwanted_functions: functions.unwanted().collect(),
@@ -92,7 +95,7 @@ impl Tracing {
         self.is_enabled = true;
         match self.set_callbacks(true) {
             Err(reason) if self.is_sampling => return Err(reason),
-            Err(reason) => registry::note(format!("no stacks: {reason}")),
+            Err(reason) => registry::note(format!("no stacks or faults: {reason}")),
             Ok(()) => {}
         }
         // Once kernels have had records, that of some fills is never completed unless they still do. Such a record would
@@ -131,9 +134,9 @@ impl Tracing {
     }
 
     fn set_callbacks(&self, is_on: bool) -> Result<(), String> {
-        self.subscription
-            .iter()
-            .try_for_each(|subscription| self.cupti.set_callbacks(subscription, &self.with_callbacks, is_on))
+        self.subscription.iter().try_for_each(|subscription| {
+            self.cupti.set_callbacks(subscription, &self.with_callbacks.others, is_on)
+        })
     }
 
     /// Returns the entry point that must stay without its patch, because the [`launch_sampler`] calls it all the time.
@@ -229,7 +232,7 @@ impl Tracing {
             ActivityRecord::Call(_) => None,
         });
         let mut names = Vec::new();
-        for work in finished.chain(&read.unfinished_kernel) {
+        for work in finished.chain(&read.unfinished_kernel).chain(&read.timeless_kernels) {
             if let WorkKind::Kernel { name_address, .. } = work.kind
                 && self.known_names.insert(name_address)
                 && let Some(name) = memory::read_text(name_address)
@@ -253,6 +256,7 @@ impl Tracing {
         self.disable_records();
         if let Some(subscription) = self.subscription.take() {
             self.cupti.unsubscribe(subscription);
+            host::memory::lose_track_of_blocks();
         }
     }
 

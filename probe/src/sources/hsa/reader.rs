@@ -152,11 +152,10 @@ impl DeviceReader {
 
     /// Lists the kernels that have been at the heads of their queues for over a second.
     pub fn long_kernels(&mut self, pass: &mut Pass<'_>) -> Vec<Suspect> {
-        const LONG_NS: u64 = 1_000_000_000;
         let heads = self.queues.iter().filter_map(|reader| reader.completions.unfinished.first());
         let long = heads.filter(|work| {
             let enqueued = work.record.origin.map_or(0, |origin| pass.clock.to_ns(origin.enqueued));
-            enqueued.max(work.not_before) + LONG_NS < pass.now
+            enqueued.max(work.not_before) + Suspect::LONG_NS < pass.now
         });
         let records = Vec::from_iter(long.map(|work| work.record));
         records.into_iter().filter_map(|record| self.with_launch(record, pass)).collect()
@@ -262,11 +261,7 @@ impl DeviceReader {
             let in_flight = totals.kernels_submitted.saturating_sub(totals.kernels_retired);
             let launched = totals.kernels_submitted - earlier.kernels_submitted;
             let copied = totals.bytes_copied - earlier.bytes_copied;
-            // What was allocated before the probe came is unknown.
-            if let Some(bytes) = memory::held_bytes(device.gpu.index) {
-                let value = bytes as f64;
-                samples.push(CounterSample { gpu: device.gpu.index, counter: OwnCounter::MemoryHeld, value });
-            }
+            samples.extend(memory::sample(device.gpu.index));
             for (counter, value) in [
                 (OwnCounter::KernelsInFlight, in_flight as f64 * scale),
                 (OwnCounter::LaunchRate, launched as f64 * scale / seconds),

@@ -68,6 +68,11 @@ pub struct Suspect {
     pub stack: Option<Id>,
 }
 
+impl Suspect {
+    /// A kernel that has run for this long is listed among the long ones.
+    pub const LONG_NS: u64 = 1_000_000_000;
+}
+
 /// The allocation that lies nearest to a faulting address, of the live ones and those that were freed last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NearAllocation {

@@ -4,7 +4,7 @@ use rocmtop_protocol::{CollectiveCall, CollectiveOperation};
 
 use super::job::Job;
 use super::{Finding, FindingDetail, places};
-use crate::analysis::collectives::{self, Group, Hang, Member, operation_text};
+use crate::analysis::collectives::{Group, Hang, Member, operation_text};
 use crate::analysis::session::Session;
 use crate::common::frames::Frames;
 use crate::common::units::time;
@@ -41,11 +41,11 @@ fn finding(odd: Side, other: Side, evidence: String) -> Finding {
 }
 
 pub fn find(job: &Job<'_>) -> Option<Finding> {
-    let groups = collectives::groups(job.session);
+    let groups = job.groups();
     groups
         .iter()
         .find_map(|group| within(job.session, group))
-        .or_else(|| across(job.session, &Hang::all(&groups)))
+        .or_else(|| across(job.session, &Hang::all(groups)))
 }
 
 /// An operation that only moves bytes works whatever type each rank gives them.

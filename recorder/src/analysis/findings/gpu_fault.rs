@@ -10,9 +10,11 @@ use crate::analysis::session::SessionProcess;
 use crate::common::frames::Frames;
 use crate::common::text::brief_name;
 use crate::common::units::{size, time};
+use crate::common::vendor::Vendor;
 
 const ID: &str = "gpu_fault";
 const NARROW_IT_DOWN: &str = "The device does not say which kernel it was. Run again with AMD_SERIALIZE_KERNEL=3, which lets one kernel run at a time.";
+const NARROW_IT_DOWN_IN_CUDA: &str = "CUDA does not say which kernel it was. Run again with CUDA_LAUNCH_BLOCKING=1, which has each launch wait for its kernel.";
 const KERNELS_SHOWN: usize = 4;
 /// A process that dies this soon after a failed call has probably died of it.
 const DEATH_NS: u64 = 5_000_000_000;
@@ -43,21 +45,21 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     // The calls that fail after a fault only report it.
     let (process, fault) = faults.min_by_key(|(_, fault)| (!fault.is_of_device(), fault.at))?;
     let (row, whose) = (FaultRow::of(job.session, process, fault), job.whose(process));
-    Some(if fault.is_of_device() {
-        of_device(fault.kind, &row, &whose)
-    } else {
-        of_call(fault.kind, &row, &whose)
-    })
+    let describe = if fault.is_of_device() { of_device } else { of_call };
+    Some(describe(fault.kind, &row, &whose, job.session.vendor()))
 }
 
-fn of_call(kind: FaultKind, row: &FaultRow, whose: &str) -> Finding {
+fn of_call(kind: FaultKind, row: &FaultRow, whose: &str, vendor: Vendor) -> Finding {
     let times = if row.count > 1 { format!(" {} times", row.count) } else { String::new() };
     let evidence =
         format!("{} returned {}{times}{whose}", row.function.as_deref().unwrap_or("a call"), row.error);
     let (title, remedy) = if kind == FaultKind::Launch {
         (
             "A launch failed",
-            "Check its grid, its workgroup and its LDS, and that the kernel was built for this chip.",
+            vendor.choose(
+                "Check its grid, its workgroup and its LDS, and that the kernel was built for this chip.",
+                "Check its grid, its block and its shared memory, and that the kernel was built for this chip.",
+            ),
         )
     } else {
         (
@@ -84,14 +86,25 @@ fn whereabouts(address: u64, nearest: &NearestRow) -> String {
     }
 }
 
-fn of_device(kind: FaultKind, row: &FaultRow, whose: &str) -> Finding {
+fn of_device(kind: FaultKind, row: &FaultRow, whose: &str, vendor: Vendor) -> Finding {
     let gpu = row.gpu.map_or("a GPU".into(), |gpu| format!("GPU{gpu}"));
-    let culprit = match &row.kernels[..] {
+    // Some of CUDA's suspects may have finished, or not have begun.
+    let state = vendor.choose("running", "recent");
+    let mut kernels = Vec::from_iter(&row.kernels);
+    kernels.sort_by_key(|kernel| !kernel.is_new);
+    let only_new = match kernels[..] {
+        [first, second, ..] if first.is_new && !second.is_new => Some(first),
+        _ => None,
+    };
+    let culprit = match kernels[..] {
         [] => "a kernel that was not timed".into(),
         [only] => brief_name(&only.name) + &only.launch_text(),
-        all => {
-            let names = Vec::from_iter(all.iter().take(KERNELS_SHOWN).map(|kernel| brief_name(&kernel.name)));
-            format!("one of {} running kernels ({})", all.len(), names.join(", "))
+        _ if only_new.is_some() => format!("one of {} {state} kernels", kernels.len()),
+        _ => {
+            let names =
+                Vec::from_iter(kernels.iter().take(KERNELS_SHOWN).map(|kernel| brief_name(&kernel.name)));
+            let more = if kernels.len() > KERNELS_SHOWN { ", …" } else { "" };
+            format!("one of {} {state} kernels ({}{more})", kernels.len(), names.join(", "))
         }
     };
     let lies = row.address.zip(row.nearest.as_ref()).map(|(address, nearest)| whereabouts(address, nearest));
@@ -114,20 +127,26 @@ fn of_device(kind: FaultKind, row: &FaultRow, whose: &str) -> Finding {
     };
     let (frames, remedy) = match &row.kernels[..] {
         [only] => (only.frames.clone(), remedy),
-        [_, _, ..] if kind != FaultKind::Device => (Frames::default(), NARROW_IT_DOWN),
+        [_, _, ..] if kind != FaultKind::Device => (
+            only_new.map(|kernel| kernel.frames.clone()).unwrap_or_default(),
+            vendor.choose(NARROW_IT_DOWN, NARROW_IT_DOWN_IN_CUDA),
+        ),
         _ => (Frames::default(), remedy),
     };
-    let headline = match &lies {
+    let mut headline = match &lies {
         Some(lies) => format!("{culprit} used memory {lies}{whose}"),
         None => format!("{culprit} stopped {gpu}{whose}: {}", row.error),
     };
+    headline.extend(only_new.map(|kernel| {
+        format!("; only {}{} had not run before", brief_name(&kernel.name), kernel.launch_text())
+    }));
     let address = row.address.map_or(String::new(), |address| format!(" at the address {address:#x}"));
     let evidence = format!("{gpu} stopped{address}{whose}, because {}", row.error);
 
-    let kernels =
-        row.kernels.iter().take(KERNELS_SHOWN).map(|kernel| {
-            FindingDetail::of(format!("running: {}", brief_name(&kernel.name)), &kernel.frames)
-        });
+    let kernels = kernels
+        .iter()
+        .take(KERNELS_SHOWN)
+        .map(|kernel| FindingDetail::of(format!("{state}: {}", brief_name(&kernel.name)), &kernel.frames));
     let is_near = |nearest: &&NearestRow| {
         row.address.is_some_and(|address| {
             address >= NULL_BYTES

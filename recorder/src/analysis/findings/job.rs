@@ -10,6 +10,7 @@ use rocmtop_protocol::{
 
 use super::places::{self, HostWork};
 use crate::analysis::code::{CodeProfile, Leaf};
+use crate::analysis::collectives::{self, Group};
 use crate::analysis::session::{KernelsByKind, Session, SessionProcess, SteadyProcess};
 use crate::common::frames::Frames;
 use crate::common::units::time;
@@ -51,7 +52,8 @@ pub struct Job<'a> {
     idle: BTreeMap<Cause, IdleStats>,
     /// The part of `idle` that goes on after start-up.
     recurring_idle: BTreeMap<Cause, IdleStats>,
-    /// These two are made when a rule first asks for them.
+    /// These are made when a rule first asks for them.
+    groups: OnceCell<Vec<Group<'a>>>,
     code: OnceCell<CodeProfile>,
     host_code: OnceCell<[CodeProfile; 4]>,
 }
@@ -59,7 +61,7 @@ pub struct Job<'a> {
 impl<'a> Part<'a> {
     fn of(session: &'a Session, process: &'a SessionProcess) -> Self {
         let utilization: Vec<_> = session.own_utilization(process).collect();
-        let last_kernel = utilization.iter().filter_map(|(_, own)| Some(own.span?.end)).max().unwrap_or(0);
+        let last_kernel = process.last_kernel_end().unwrap_or(0);
         // A short loop that much other work follows is itself a part of start-up.
         let speaks_for_run = |steady: &&SteadyProcess| {
             last_kernel.saturating_sub(steady.period.end) / 2 <= steady.period.duration()
@@ -130,6 +132,7 @@ impl<'a> Job<'a> {
             short_gaps_ns: [0; BUCKETS_BELOW_10_MS],
             idle: BTreeMap::new(),
             recurring_idle: BTreeMap::new(),
+            groups: OnceCell::new(),
             code: OnceCell::new(),
             host_code: OnceCell::new(),
         };
@@ -212,6 +215,11 @@ impl<'a> Job<'a> {
             Cause::HostInRange(range) => Some((&**self.session.names.ranges.get(range), ns)),
             _ => None,
         })
+    }
+
+    /// Returns the ranks of each communicator.
+    pub fn groups(&self) -> &[Group<'a>] {
+        self.groups.get_or_init(|| collectives::groups(self.session))
     }
 
     pub fn code(&self) -> &CodeProfile {

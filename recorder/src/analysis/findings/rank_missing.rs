@@ -2,7 +2,7 @@
 
 use super::job::Job;
 use super::{Finding, FindingDetail, places};
-use crate::analysis::collectives::{self, Absent, Hang, operation_text};
+use crate::analysis::collectives::{Absent, Hang, operation_text};
 use crate::analysis::session::{CollectiveStall, Liveness, Session, SessionProcess};
 use crate::common::units::time;
 
@@ -11,7 +11,7 @@ const REMEDY: &str =
 const UNHEARD: &str = "Attach to that rank's machine too, with --attach ssh://HOST, to see where it is.";
 
 pub fn find(job: &Job<'_>) -> Option<Finding> {
-    if knows_calls(job.session) { from_calls(job.session) } else { from_kernels(job.session) }
+    if knows_calls(job.session) { from_calls(job) } else { from_kernels(job.session) }
 }
 
 /// Whether the ranks' calls can be compared, and one of them is being waited for. Otherwise, as when a graph is replayed,
@@ -55,9 +55,8 @@ fn finding(
     Finding { at_stake_ns: age_ns, ..fatal }.at(frames)
 }
 
-fn from_calls(session: &Session) -> Option<Finding> {
-    let groups = collectives::groups(session);
-    let hangs = Hang::all(&groups);
+fn from_calls(job: &Job<'_>) -> Option<Finding> {
+    let (session, hangs) = (job.session, Hang::all(job.groups()));
     // A rank that waits in another communicator only passes the wait on, and a circle of such ranks is a mismatch.
     let is_heard = |hang: &&Hang<'_>| matches!(hang.absent[0], Absent::Behind(_));
     let hang =

@@ -6,6 +6,7 @@ use super::Finding;
 use super::job::{Job, total};
 use super::suspects::{self, Suspicion};
 use crate::analysis::session::SessionProcess;
+use crate::common::vendor::Vendor;
 
 /// The time of a shorter kernel is that of starting it, whatever its grid.
 const MIN_KERNEL_NS: u64 = 20_000;
@@ -17,7 +18,10 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         return None;
     }
     let (at_stake_ns, evidence, place) = suspects::find(job, job.span_ns / 5, judge)?;
-    let remedy = "Split the work into more workgroups, batch more of it, or run several streams at once.";
+    let remedy = job.session.vendor().choose(
+        "Split the work into more workgroups, batch more of it, or run several streams at once.",
+        "Split the work into more blocks, batch more of it, or run several streams at once.",
+    );
     Some(Finding::new("small_grid", "A grid too small for the chip", evidence, at_stake_ns, remedy).at(place))
 }
 
@@ -32,9 +36,14 @@ fn judge(process: &SessionProcess, gpu: &Gpu, launches: &ShapeStats) -> Option<S
         return None;
     }
     let plural = if groups == 1 { "" } else { "s" };
+    let vendor = Vendor::of(gpu);
     Some(Suspicion {
         at_stake_ns: total_ns - total_ns / units * groups,
-        problem: format!("has {groups} workgroup{plural} for {units} compute units"),
+        problem: format!(
+            "has {groups} {}{plural} for {units} {}s",
+            vendor.workgroup(),
+            vendor.compute_unit()
+        ),
     })
 }
 

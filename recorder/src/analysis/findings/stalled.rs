@@ -1,6 +1,6 @@
 //! A process that was doing work has stopped: its GPU is idle now, or a kernel runs far longer than any before it.
 
-use rocmtop_protocol::Suspect;
+use rocmtop_protocol::{Id, Suspect};
 
 use super::job::Job;
 use super::{Finding, FindingDetail, collective_mismatch, places, rank_missing};
@@ -47,49 +47,18 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
 }
 
 fn of_process(job: &Job<'_>, process: &SessionProcess) -> Option<Finding> {
-    let timings = || process.tallies.kernels.values().map(|stats| &stats.timing);
-    let is_starting = timings().fold(0, |sum, timing| timing.calls.saturating_add(sum)) < MIN_KERNELS;
+    let is_starting = process.finished_kernels() < MIN_KERNELS;
     let least_ns = if is_starting && !process.has_died() { MIN_EARLY_STALL_NS } else { MIN_STALL_NS };
     let step_ns = process.steady.as_ref().map_or(0, |steady| steady.step_ns);
-    let usual_ns = timings().map(|timing| timing.max_ns).fold(step_ns, u64::max);
+    let usual_ns = process.tallies.kernels.values().map(|stats| stats.timing.max_ns).fold(step_ns, u64::max);
     let age_of = |since: u64| {
         let age_ns = process.heard_at().saturating_sub(since);
         (age_ns >= least_ns.max(usual_ns.saturating_mul(TIMES_THE_USUAL))).then_some(age_ns)
     };
-    let who = job.whose(process);
-    let mut launch = None;
     let finding = match process.running().iter().min_by_key(|running| running.since) {
-        Some(oldest) => {
-            let age_ns = age_of(oldest.since)?;
-            let long = process.diagnostics.long_kernels.iter().find(|long| long.symbol == oldest.symbol);
-            let suspect = long.copied().unwrap_or(Suspect { symbol: oldest.symbol, stack: None });
-            let kernel = launch.insert(SuspectRow::of(job.session, process, suspect));
-            let evidence = format!(
-                "{}{} has run for {}{who}",
-                brief_name(&kernel.name),
-                kernel.launch_text(),
-                time(age_ns)
-            );
-            Finding::new("stalled", "A kernel does not end", evidence, age_ns, IN_A_KERNEL)
-        }
+        Some(oldest) => in_a_kernel(job, process, oldest.symbol, age_of(oldest.since)?),
         None if is_starting => return None,
-        None => {
-            let ends = job.session.own_utilization(process).filter_map(|(_, own)| Some(own.span?.end));
-            let age_ns = age_of(ends.max()?)?;
-            // A pause that the process has come back from before, such as a checkpoint's, is no stall yet.
-            let longest_gap_ns =
-                process.tallies.breakdown.worst_gaps.iter().map(|gap| gap.time.duration()).max();
-            if age_ns / 2 < longest_gap_ns.unwrap_or(0) {
-                return None;
-            }
-            Finding::new(
-                "stalled",
-                "The GPU has no work",
-                format!("no kernel has run for {}{who}", time(age_ns)),
-                age_ns,
-                ON_THE_HOST,
-            )
-        }
+        None => on_the_host(job, process, age_of(process.last_kernel_end()?)?)?,
     };
     let frames = places::now(job.session, process);
     let words = if process.has_died() {
@@ -100,11 +69,28 @@ fn of_process(job: &Job<'_>, process: &SessionProcess) -> Option<Finding> {
     let line = frames.as_ref().map(|frames| frames.line_after(words));
     Some(Finding {
         headline: Some(finding.evidence.clone() + &line.unwrap_or_default()),
-        details: launch
-            .iter()
-            .map(|kernel| FindingDetail::of("launched".into(), &kernel.frames))
-            .filter(|detail| detail.frames.is_some())
-            .collect(),
         ..finding.at(frames)
     })
+}
+
+fn in_a_kernel(job: &Job<'_>, process: &SessionProcess, symbol: Id, age_ns: u64) -> Finding {
+    let long = process.diagnostics.long_kernels.iter().find(|long| long.symbol == symbol);
+    let kernel =
+        SuspectRow::of(job.session, process, long.copied().unwrap_or(Suspect { symbol, stack: None }));
+    let name = brief_name(&kernel.name);
+    let evidence =
+        format!("{name}{} has run for {}{}", kernel.launch_text(), time(age_ns), job.whose(process));
+    let launch =
+        Some(FindingDetail::of("launched".into(), &kernel.frames)).filter(|detail| detail.frames.is_some());
+    Finding::new("stalled", "A kernel does not end", evidence, age_ns, IN_A_KERNEL)
+        .with_details(launch.into_iter())
+}
+
+fn on_the_host(job: &Job<'_>, process: &SessionProcess, age_ns: u64) -> Option<Finding> {
+    // A pause that the process has come back from before, such as a checkpoint's, is no stall yet.
+    if process.tallies.breakdown.worst_gaps.iter().any(|gap| age_ns / 2 < gap.time.duration()) {
+        return None;
+    }
+    let evidence = format!("no kernel has run for {}{}", time(age_ns), job.whose(process));
+    Some(Finding::new("stalled", "The GPU has no work", evidence, age_ns, ON_THE_HOST))
 }

@@ -38,9 +38,8 @@ fn scaled(value: u64, times: u64, over: u64) -> u64 {
 
 fn is_past_start_up(growth: &Growth, steady: Option<&SteadyProcess>, process: &SessionProcess) -> bool {
     let Some(steady) = steady else {
-        let kernels =
-            process.tallies.kernels.values().fold(0, |sum, stats| stats.timing.calls.saturating_add(sum));
-        return kernels >= MIN_KERNELS_WITHOUT_STEPS && growth.period.duration() >= MIN_NS_WITHOUT_STEPS;
+        return process.finished_kernels() >= MIN_KERNELS_WITHOUT_STEPS
+            && growth.period.duration() >= MIN_NS_WITHOUT_STEPS;
     };
     let shared_ns = growth.period.clip(steady.period).map_or(0, |shared| shared.duration());
     shared_ns >= growth.period.duration() / 2

@@ -29,6 +29,7 @@ pub use steady::SteadyProcess;
 
 #[doc(hidden)]
 pub use self::SessionProcess as Process;
+use crate::common::vendor::Vendor;
 
 /// One process's kernels, summed by their [kind](crate::kinds).
 pub(crate) type KernelsByKind = BTreeMap<&'static str, Sum>;
@@ -105,6 +106,10 @@ impl SessionProcess {
     /// Whether its figures begin at the end of a standby.
     pub fn has_left_standby(&self) -> bool {
         self.setup.untimed_ns.is_some()
+    }
+
+    pub fn finished_kernels(&self) -> u64 {
+        self.tallies.kernels.values().fold(0, |sum, stats| stats.timing.calls.saturating_add(sum))
     }
 
     pub fn running(&self) -> &[Running] {
@@ -213,6 +218,14 @@ impl Session {
         }
         self.connected.insert(index);
         index
+    }
+
+    /// Returns the vendor whose words are used. A session that has GPUs of both takes NVIDIA's.
+    pub fn vendor(&self) -> Vendor {
+        let backend = self.processes.first().and_then(|process| process.setup.backend.as_ref());
+        let is_nvidia = backend.is_some_and(TimingBackend::is_cupti)
+            || self.names.gpus.iter().any(|(_, gpu)| Vendor::of(gpu) == Vendor::Nvidia);
+        if is_nvidia { Vendor::Nvidia } else { Vendor::Amd }
     }
 
     pub fn note(&mut self, text: impl Into<String>, incomplete: bool) {

@@ -8,6 +8,7 @@ use rocmtop_e2e::{Background, Scene, wait_until};
 use rocmtop_testbed::nvidia;
 use serde_json::Value;
 
+use crate::dying::assert_leads_with;
 use crate::standby::{Viewer, tell};
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| nvidia::stand_in_program().unwrap());
@@ -49,6 +50,17 @@ fn kernels_calls_and_ranges_arrive_linked() {
         assert_eq!(cause["cause"].as_str(), Some("host"));
         assert_eq!(cause["detail"].as_str(), Some("load"));
     }
+}
+
+#[test]
+#[cfg_attr(rocm_chosen, ignore = "does not depend on the ROCm release")]
+fn allocations_and_a_fault_arrive_before_the_program_ends() {
+    let (summary, _) = run(&Scene::any(), "fault");
+    let memory = &summary["memory"][0];
+    assert_eq!([&memory["held_bytes"], &memory["peak_bytes"]].map(number), [3000, 8000]);
+    let suspects = summary["faults"][0]["kernels"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(suspects.iter().map(|kernel| &kernel["name"])), ["forward()", "look_up()"]);
+    assert_leads_with(&summary, "gpu_fault", &["one of 2 recent", "ILLEGAL_ADDRESS", "only look_up"]);
 }
 
 #[test]

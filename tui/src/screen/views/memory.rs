@@ -53,7 +53,7 @@ impl View for Memory {
             add_rows(&mut sheet, &row.holders, HOST_HOLDERS_SHOWN);
         }
         if rows.is_empty() {
-            sheet.remark("No allocation has been seen. Other tools' traces have none, and on NVIDIA only PyTorch's tensors are followed.");
+            sheet.remark("No allocation has been seen. Other tools' traces have none.");
         }
         sheet.draw(frame, area, scene.ui.scroll, drawn);
     }

@@ -11,7 +11,7 @@ use super::functions::{
     THREAD_ID_DEFAULT, THREAD_ID_SYSTEM,
 };
 use super::profiler_functions::ProfilerFunctions;
-use super::{buffers, launch_callback};
+use super::{buffers, driver_call};
 use crate::sys::ffi::{CallError, copy_text, find_function};
 use crate::sys::libraries::LoadedLibrary;
 use crate::sys::loader;
@@ -55,7 +55,7 @@ impl EntryPoints {
 pub struct Subscription(usize);
 
 pub struct Cupti {
-    activity: ActivityFunctions,
+    pub(super) activity: ActivityFunctions,
     pub(super) profiler: ProfilerFunctions,
     pub entry_points: EntryPoints,
     pub version: u32,
@@ -130,12 +130,16 @@ impl Cupti {
         }
     }
 
-    /// Has CUPTI report to the [`launch_callback`] the calls that are then asked for.
-    pub fn subscribe(&self) -> Result<Subscription, String> {
+    /// Has CUPTI report to the [`driver_call`] the calls that are then asked for.
+    pub fn subscribe(&'static self) -> Result<Subscription, String> {
         let mut subscriber = null_mut();
         // SAFETY: the pointer is to the result, and the callback keeps CUPTI's contract for the driver's functions.
         self.check(unsafe {
-            self.activity.subscribe(&mut subscriber, launch_callback::on_call, null_mut())
+            self.activity.subscribe(
+                &mut subscriber,
+                driver_call::on_call,
+                std::ptr::from_ref(self).cast_mut().cast(),
+            )
         })?;
         Ok(Subscription(subscriber as usize))
     }

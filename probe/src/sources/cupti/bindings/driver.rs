@@ -20,6 +20,7 @@ function_table! {
         device = "cuDeviceGet"(device: *mut Device, ordinal: c_int);
         device_name = "cuDeviceGetName"(name: *mut c_char, bytes: c_int, device: Device);
         device_pci = "cuDeviceGetPCIBusId"(address: *mut c_char, bytes: c_int, device: Device);
+        device_bytes = "cuDeviceTotalMem_v2"(bytes: *mut usize, device: Device);
         device_attribute = "cuDeviceGetAttribute"(value: *mut c_int, attribute: u32, device: Device);
     }
 }
@@ -32,6 +33,7 @@ pub struct DeviceProperties {
     pub pci: Option<String>,
     pub architecture: Option<String>,
     pub multiprocessors: Option<u32>,
+    pub size_bytes: Option<u64>,
 }
 
 /// Calls a function that writes one integer.
@@ -80,7 +82,9 @@ impl CudaDriver {
                 |attribute| query_number(|value| self.0.device_attribute(value, attribute, device));
             let capability = attribute(CAPABILITY_MAJOR).zip(attribute(CAPABILITY_MINOR));
             let pci = query_text(|text, bytes| self.0.device_pci(text, bytes, device));
+            let mut bytes = 0;
             Some(DeviceProperties {
+                size_bytes: self.0.device_bytes(&mut bytes, device).ok().map(|()| bytes as u64),
                 name: query_text(|text, bytes| self.0.device_name(text, bytes, device)),
                 pci: pci.map(|address| address.to_ascii_lowercase()),
                 architecture: capability.map(|(major, minor)| format!("sm_{major}{minor}")),

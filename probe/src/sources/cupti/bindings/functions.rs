@@ -29,7 +29,9 @@ c_structs! {
         _name: u64,
         pub arguments: u64 = "functionParams",
         pub result: u64 = "functionReturnValue",
-        _symbol_and_context: [u64; 4],
+        _symbol: u64,
+        pub context: u64 = "context",
+        _context_id_and_data: [u64; 2],
         pub correlation: u32 = "correlationId",
     }
 }
@@ -43,6 +45,8 @@ function_table! {
         subscribe = "cuptiSubscribe"(subscriber: *mut Subscriber, callback: SubscriberCallback, data: *mut c_void);
         unsubscribe = "cuptiUnsubscribe"(subscriber: Subscriber);
         enable_callback = "cuptiEnableCallback"(enable: u32, subscriber: Subscriber, domain: u32, id: u32);
+        get_device_id = "cuptiGetDeviceId"(context: Context, ordinal: *mut u32);
+        get_stream_id = "cuptiGetStreamIdEx"(context: Context, stream: *mut c_void, is_per_thread: u8, id: *mut u32);
         set_thread_id_type = "cuptiSetThreadIdType"(kind: u32);
         register_callbacks = "cuptiActivityRegisterCallbacks"(requested: BufferRequested, completed: BufferCompleted);
         enable = "cuptiActivityEnable"(kind: u32);

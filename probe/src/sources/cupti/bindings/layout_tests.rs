@@ -9,11 +9,12 @@ use super::driver::{self, DriverFunctions};
 use super::functions::{self, ActivityFunctions, BufferCompleted, BufferRequested, SubscriberCallback};
 use super::profiler_functions::{self, Block, SetConfig};
 use super::records::{CallRecord, CopyRecord, FillRecord, KernelRecord, PeerCopyRecord, copy_kind, kind};
+use crate::host::faults::errors::CUDA_ERRORS;
 use crate::host::header_checks::assert_nvidia_facts;
-use crate::sources::cupti::quirks;
+use crate::sources::cupti::{faults, memory_calls, quirks};
 use crate::sys::ffi_checks::has_signature;
 
-const ACTIVITY_HEADERS: &[&str] = &["type_traits", "cupti_version.h", "cupti_activity.h"];
+const ACTIVITY_HEADERS: &[&str] = &["type_traits", "cupti_version.h", "cupti.h"];
 const PROFILER_HEADERS: &[&str] = &[
     "type_traits",
     "cupti_target.h",
@@ -45,6 +46,8 @@ const CONSTANTS: &[(&str, u32)] = &[
     ("CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM", functions::THREAD_ID_SYSTEM),
     ("CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED", functions::ERROR_MULTIPLE_SUBSCRIBERS),
     ("CUPTI_ERROR_UNKNOWN", functions::ERROR_UNKNOWN),
+    ("CU_MEM_LOCATION_TYPE_DEVICE", memory_calls::LOCATION_DEVICE),
+    ("CUDA_ERROR_OUT_OF_MEMORY", crate::host::memory::calls::OUT_OF_MEMORY),
     ("CUPTI_API_ENTER", functions::SITE_ENTER),
     ("CUPTI_CB_DOMAIN_DRIVER_API", functions::DOMAIN_DRIVER),
     ("CUPTI_CB_DOMAIN_RUNTIME_API", functions::DOMAIN_RUNTIME),
@@ -93,6 +96,15 @@ fn check_activity(release: &nvidia::Cupti, lacking: &[&str]) {
              && ((std::is_pointer_v<A> || std::is_enum_v<A> || std::is_integral_v<A>) && ...); }}(&{name}))"
         ));
     }
+    for (function, _, parameters) in memory_calls::FUNCTIONS {
+        let offset = |(index, name)| format!("offsetof({function}_params, {name}) == 8 * {index}");
+        facts.extend(parameters.iter().enumerate().map(offset));
+    }
+    let location = memory_calls::LOCATION_IN_PROPERTIES;
+    facts.push(format!("offsetof(CUmemAllocationProp, location.type) == {location}"));
+    facts.push(format!("offsetof(CUmemAllocationProp, location.id) == {location} + 4"));
+    let errors = faults::ERRORS.iter().map(|&(name, code, ..)| (code, name)).chain(CUDA_ERRORS);
+    facts.extend(errors.map(|(code, name)| format!("CUDA_ERROR_{name} == {code}")));
     facts.push(has_signature::<SubscriberCallback>("CUpti_CallbackFunc"));
     facts.push(has_signature::<BufferRequested>("CUpti_BuffersCallbackRequestFunc"));
     facts.push(has_signature::<BufferCompleted>("CUpti_BuffersCallbackCompleteFunc"));

@@ -5,9 +5,9 @@
 pub mod api;
 pub mod buffers;
 pub mod driver;
+pub mod driver_call;
 pub mod entry_patch;
 mod functions;
-mod launch_callback;
 #[cfg(test)]
 mod layout_tests;
 pub mod other_copies;
