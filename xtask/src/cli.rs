@@ -66,6 +66,11 @@ pub enum Task {
     /// Build a release binary that runs on glibc 2.28, as on RHEL 8
     Portable,
 
+    /// Pack that binary as a wheel, a Debian package and a tarball, in target/dist
+    ///
+    /// Each holds the manual page and the completions for bash, zsh and fish.
+    Dist(crate::dist::Options),
+
     /// Benchmark: what rocmtop costs a program, against no tool and beside other profilers
     Overhead {
         /// Measure only launches, graphs, longer kernels and standby, in about three minutes

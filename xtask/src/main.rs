@@ -5,6 +5,7 @@
 
 mod benchmarks;
 mod cli;
+mod dist;
 mod example;
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
@@ -20,7 +21,8 @@ use crate::cli::Task;
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Example { options, steps } => example::run(&options, &steps),
-        Task::Portable => portable::build(),
+        Task::Portable => portable::build().map(drop),
+        Task::Dist(options) => dist::run(&options),
         Task::RealSoftware { names } => real_software::run(&names),
         Task::Versions { queue_modes, words } => versions::run(&words, queue_modes),
         Task::Overhead { quick, rounds, choices } => benchmarks::overhead::run(rounds.get(), quick, &choices),

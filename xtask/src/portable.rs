@@ -1,14 +1,15 @@
 //! Builds a release binary that runs on RHEL 8, by linking against conda-forge's copy of its C library.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use rocmtop_testbed::{cargo, old_glibc_compiler, repository, run};
 
-const GLIBC_MINOR: u32 = 28;
+pub const GLIBC_MINOR: u32 = 28;
 
-pub fn build() -> Result<()> {
+/// Returns the path of the binary.
+pub fn build() -> Result<PathBuf> {
     let compiler = old_glibc_compiler(GLIBC_MINOR)?;
     let target = repository().join("target/portable");
     let mut cargo = cargo();
@@ -19,17 +20,23 @@ pub fn build() -> Result<()> {
     ensure!(cargo.status()?.success(), "the build failed");
 
     let binary = target.join("release/rocmtop");
-    check(&binary)?;
-    // The binary embeds the probe's libraries, which must be as portable as it is.
-    let unpacked = target.join("unpacked");
-    run(Command::new(&binary).args(["env", "--dir"]).arg(&unpacked))?;
+    check_with_probe(&binary)?;
+    println!("{} needs glibc 2.{GLIBC_MINOR} at most", binary.display());
+    Ok(binary)
+}
+
+/// Checks a binary and the probe's libraries that it embeds, which must be as portable as it is.
+pub fn check_with_probe(binary: &Path) -> Result<()> {
+    check(binary)?;
+    let unpacked = tempfile::tempdir()?;
+    let unpacked = unpacked.path();
+    run(Command::new(binary).args(["env", "--dir"]).arg(unpacked))?;
     for entry in unpacked.read_dir()? {
         let path = entry?.path();
         if path.is_file() {
             check(&path)?;
         }
     }
-    println!("{} needs glibc 2.{GLIBC_MINOR} at most", binary.display());
     Ok(())
 }
 
