@@ -16,8 +16,11 @@ pub enum Task {
     /// Run an example training loop under rocmtop
     ///
     /// It runs on this machine's AMD GPU if there is one, and otherwise on the virtual GPU.
-    #[command(override_usage = "cargo xtask example [OPTION]... [-- STEPS]")]
+    #[command(override_usage = "cargo xtask example [--build FILE | [OPTION]... [-- STEPS]]")]
     Example {
+        /// Instead, only compile this HIP source for that GPU, with lines, into a program beside it
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["options", "steps"])]
+        build: Option<std::path::PathBuf>,
         /// Options for rocmtop, such as `--summary json`
         #[arg(value_name = "OPTION", allow_hyphen_values = true, value_terminator = "--")]
         options: Vec<OsString>,
@@ -198,7 +201,8 @@ mod tests {
             ("example --summary json", "--summary json", ""),
             ("example --summary json -- 50", "--summary json", "50"),
         ] {
-            assert_eq!(parse(line), Task::Example { options: words(options), steps: words(steps) }, "{line}");
+            let expected = Task::Example { build: None, options: words(options), steps: words(steps) };
+            assert_eq!(parse(line), expected, "{line}");
         }
     }
 

@@ -20,7 +20,8 @@ use crate::cli::Task;
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Example { options, steps } => example::run(&options, &steps),
+        Task::Example { build: Some(source), .. } => example::build(&source),
+        Task::Example { build: None, options, steps } => example::run(&options, &steps),
         Task::Portable => portable::build().map(drop),
         Task::Dist(options) => dist::run(&options),
         Task::RealSoftware { names } => real_software::run(&names),

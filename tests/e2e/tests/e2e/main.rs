@@ -58,6 +58,7 @@ mod stacks;
 mod standby;
 mod steady;
 mod thread_trace;
+mod tutorial;
 mod verdicts;
 mod views;
 mod virtual_gpu;
