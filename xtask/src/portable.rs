@@ -10,19 +10,23 @@ pub const GLIBC_MINOR: u32 = 28;
 
 /// Returns the path of the binary.
 pub fn build() -> Result<PathBuf> {
+    let binary = build_package("rocmtop")?.join("rocmtop");
+    check_with_probe(&binary)?;
+    println!("{} needs glibc 2.{GLIBC_MINOR} at most", binary.display());
+    Ok(binary)
+}
+
+/// Builds a package of the workspace against the old C library, and returns the directory of its products.
+pub fn build_package(package: &str) -> Result<PathBuf> {
     let compiler = old_glibc_compiler(GLIBC_MINOR)?;
     let target = repository().join("target/portable");
     let mut cargo = cargo();
-    cargo.args(["build", "--release", "--locked", "--package", "rocmtop", "--target-dir"]).arg(&target);
+    cargo.args(["build", "--release", "--locked", "--package", package, "--target-dir"]).arg(&target);
     // A build directory that the user has configured would otherwise be shared with the usual build, and spoil it.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target).env("ROCMTOP_PROBE_BUILD_DIR", target.join("probe"));
     cargo.env("CC", &compiler).env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER", &compiler);
     ensure!(cargo.status()?.success(), "the build failed");
-
-    let binary = target.join("release/rocmtop");
-    check_with_probe(&binary)?;
-    println!("{} needs glibc 2.{GLIBC_MINOR} at most", binary.display());
-    Ok(binary)
+    Ok(target.join("release"))
 }
 
 /// Checks a binary and the probe's libraries that it embeds, which must be as portable as it is.

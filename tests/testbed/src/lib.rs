@@ -7,6 +7,7 @@ mod conda;
 mod debian;
 pub mod device_log;
 pub mod nvidia;
+mod old_root;
 pub mod readers;
 mod runtime;
 pub mod software;
@@ -16,6 +17,7 @@ mod workspace;
 pub use compile::{Build, Output};
 pub use conda::{llvm_headers, old_glibc_compiler, python, pytorch, valgrind};
 pub use debian::{ggml, glibc_32_bit, rocrtst, services};
+pub use old_root::OldRoot;
 pub use runtime::{Runtime, real_gpu_architecture};
 pub use workspace::{Products, cargo, products, repository, run};
 
