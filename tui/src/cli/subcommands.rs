@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{ArgGroup, Args, Subcommand, value_parser};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
 use rocmtop_protocol::{KernelPattern, sdk};
 use rocmtop_recorder::export;
 use rocmtop_recorder::thread_trace::{self, Placement};
@@ -11,7 +12,7 @@ use rocmtop_recorder::thread_trace::{self, Placement};
 use super::screen::ScreenArgs;
 use super::sdk::{TRACE_DIRECTORY, ThreadTraceParameters};
 use super::selection::SelectionArgs;
-use super::values::{format_parser, parse_percent};
+use super::values::{format_parser, parse_nonzero_time, parse_percent};
 use crate::launch::probe::Variable;
 
 #[derive(Subcommand)]
@@ -37,11 +38,7 @@ pub enum Command {
     },
     /// Check what works on this machine, and explain what does not; with --counters, list the hardware
     /// counters
-    Doctor {
-        /// Also measure what timing every kernel costs on this GPU
-        #[arg(long)]
-        overhead: bool,
-    },
+    Doctor(DoctorArgs),
     /// Print a script that completes rocmtop's arguments in a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -51,8 +48,42 @@ pub enum Command {
     InternalDispatch { library: PathBuf },
     #[command(hide = true, alias = "internal-storm")]
     InternalBurst { library: PathBuf, result: PathBuf },
+    #[command(hide = true)]
+    InternalWorkload { workload: Workload, library: PathBuf, result: PathBuf },
     #[command(hide = true, alias = "internal-relay")]
     InternalCopyOutput,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Also measure what timing every kernel costs on this GPU
+    #[arg(long, group = "measurement")]
+    pub overhead: bool,
+
+    /// Instead, measure rocmtop on this AMD GPU, and write a new JSON file that you can send to its developers. It holds no
+    /// personal data, and nothing is sent; - is standard output [default: rocmtop-report.json]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "rocmtop-report.json")]
+    #[arg(group = "measurement")]
+    pub report: Option<PathBuf>,
+
+    /// How often --overhead and --report measure the cost
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = value_parser!(u32).range(1..))]
+    #[arg(requires = "measurement")]
+    pub rounds: u32,
+
+    /// How long each program that --overhead and --report start may take, before it counts as hung
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_nonzero_time, requires = "measurement")]
+    pub timeout: Duration,
+}
+
+// These are the programs that `doctor --report` measures.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Workload {
+    Versions,
+    Plain,
+    Graphs,
+    FullQueue,
+    Joined,
 }
 
 #[derive(Args)]

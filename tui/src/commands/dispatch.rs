@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use super::setup::block_on;
 use super::{
-    attach, browse, capture, diff, doctor, env, export, launch, manual, outputs, overhead, replay,
-    thread_trace,
+    attach, browse, capture, diff, doctor, env, export, launch, manual, outputs, replay, thread_trace,
 };
 use crate::cli::Cli;
 use crate::cli::subcommands::Command;
@@ -22,11 +21,14 @@ pub fn run(cli: &Cli) -> Result<u8> {
         Command::ThreadTrace(arguments) => thread_trace::run(cli, arguments),
         Command::Capture(arguments) => capture::run(cli, arguments),
         Command::Replay(arguments) => replay::run(arguments),
-        Command::Doctor { overhead } => doctor::run(cli, *overhead),
+        Command::Doctor(arguments) => doctor::run(cli, arguments),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man => manual::man(),
         Command::InternalDispatch { library } => doctor::fill_a_buffer(library).map(|()| 0),
-        Command::InternalBurst { library, result } => overhead::burst(library, result).map(|()| 0),
+        Command::InternalBurst { library, result } => doctor::burst(library, result).map(|()| 0),
+        Command::InternalWorkload { workload, library, result } => {
+            doctor::run_workload(*workload, library, result).map(|()| 0)
+        }
         Command::InternalCopyOutput => Ok(spool::copy_output()),
     }
 }

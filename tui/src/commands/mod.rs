@@ -12,7 +12,6 @@ mod launch;
 mod look;
 mod manual;
 mod outputs;
-mod overhead;
 mod plan;
 mod replay;
 mod report;

@@ -13,6 +13,7 @@ mod cupti;
 mod diagnosis;
 mod diff;
 mod directories;
+mod doctor_report;
 mod dying;
 mod exactness;
 mod exports;

@@ -129,12 +129,16 @@ macro_rules! functions {
 }
 
 opaque_types!(ihipStream_t, ihipEvent_t, ihipModule_t, ihipModuleSymbol_t, ihipMemGenericAllocationHandle);
+opaque_types!(ihipGraph, hipGraphExec);
 
 pub type hipStream_t = *mut ihipStream_t;
 pub type hipEvent_t = *mut ihipEvent_t;
 pub type hipModule_t = *mut ihipModule_t;
 pub type hipFunction_t = *mut ihipModuleSymbol_t;
 pub type hipMemGenericAllocationHandle_t = *mut ihipMemGenericAllocationHandle;
+pub type hipGraph_t = *mut ihipGraph;
+pub type hipGraphExec_t = *mut hipGraphExec;
+pub type hipStreamCallback_t = unsafe extern "C" fn(hipStream_t, hipError_t, *mut c_void);
 pub type hipDeviceptr_t = *mut c_void;
 type GetErrorName = unsafe extern "C" fn(hipError_t) -> *const c_char;
 
@@ -146,6 +150,7 @@ pub const HIP_LAUNCH_PARAM_END: *mut c_void = std::ptr::without_provenance_mut(3
 enumerations! {
     hipError_t { hipSuccess = 0 }
     hipMemcpyKind { hipMemcpyHostToDevice = 1, hipMemcpyDeviceToHost = 2 }
+    hipStreamCaptureMode { hipStreamCaptureModeGlobal = 0 }
     hipMemAllocationType { hipMemAllocationTypePinned = 1 }
     hipMemAllocationHandleType { hipMemHandleTypeNone = 0 }
     hipMemLocationType { hipMemLocationTypeDevice = 1 }
@@ -182,7 +187,13 @@ functions! {
     hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
     hipStreamSynchronize(stream: hipStream_t);
     hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
+    hipStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint);
     hipStreamDestroy(stream: hipStream_t);
+
+    hipStreamBeginCapture(stream: hipStream_t, mode: hipStreamCaptureMode);
+    hipStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t);
+    hipGraphInstantiateWithFlags(executable: *mut hipGraphExec_t, graph: hipGraph_t, flags: c_ulonglong);
+    hipGraphLaunch(executable: hipGraphExec_t, stream: hipStream_t);
 
     hipEventCreate(event: *mut hipEvent_t);
     hipEventRecord(event: hipEvent_t, stream: hipStream_t);

@@ -43,6 +43,7 @@ c_types! {
     u64 = "unsigned long long",
     usize = "size_t",
     f32 = "float",
+    bindings::hipStreamCallback_t = "std::add_pointer_t<void(hipStream_t, hipError_t, void *)>",
 }
 
 impl<T: CType> CType for *mut T {

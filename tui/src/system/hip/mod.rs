@@ -7,6 +7,7 @@
 //! What a kernel does on the GPU is outside these guarantees, as what a child process does would be.
 
 mod bindings;
+mod graph;
 #[cfg(test)]
 mod header_tests;
 mod memory;

@@ -1,5 +1,6 @@
 //! Loading HIP, and its devices, streams and events.
 
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result};
 use libloading::Library;
 use rocmtop_recorder::installations;
 
-use super::bindings::{Functions, hipEvent_t, hipStream_t};
+use super::bindings::{Functions, hipError_t, hipEvent_t, hipStream_t};
 
 const SYSTEM_DIRECTORIES: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 const LIBRARY_NAMES: [&str; 3] = ["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"];
@@ -59,10 +60,15 @@ impl Hip {
 
     /// The runtime's major and minor version.
     pub fn version(self) -> Result<(i32, i32)> {
+        self.full_version().map(|[major, minor, _]| (major, minor))
+    }
+
+    /// The runtime's major and minor version, and its patch number.
+    pub fn full_version(self) -> Result<[i32; 3]> {
         let mut version = 0;
         // SAFETY: the pointer is to a local for the result.
         unsafe { self.0.hipRuntimeGetVersion(&raw mut version) }?;
-        Ok((version / 10_000_000, version / 100_000 % 100))
+        Ok([version / 10_000_000, version / 100_000 % 100, version % 100_000])
     }
 
     pub fn device_count(self) -> Result<u32> {
@@ -115,6 +121,18 @@ impl Hip {
         unsafe { self.0.hipStreamWaitEvent(stream.0, event.0, 0) }
     }
 
+    /// Has a thread of HIP's call `function` when `stream` gets here. Later work on the stream waits until it returns.
+    pub fn add_callback<F: FnOnce() + Send + 'static>(self, stream: &Stream, function: F) -> Result<()> {
+        unsafe extern "C" fn call<F: FnOnce()>(_: hipStream_t, _: hipError_t, data: *mut c_void) {
+            // SAFETY: `data` is the box made below, and HIP calls each callback once.
+            let function = unsafe { Box::from_raw(data.cast::<F>()) };
+            function();
+        }
+        let data = Box::into_raw(Box::new(function));
+        // SAFETY: the stream is live, and `call` takes `data` for the type that it has.
+        unsafe { self.0.hipStreamAddCallback(stream.0, call::<F>, data.cast(), 0) }
+    }
+
     pub fn destroy_stream(self, stream: Stream) -> Result<()> {
         // SAFETY: the handle is live, and is consumed here. HIP refuses the null stream.
         unsafe { self.0.hipStreamDestroy(stream.0) }
@@ -144,10 +162,15 @@ impl Hip {
 
     /// Waits for the second event, and returns the time between the two.
     pub fn elapsed_ns(self, events: &EventPair) -> Result<u64> {
-        self.synchronize_event(&events.stop)?;
+        self.ns_between(&events.start, &events.stop)
+    }
+
+    /// Waits for `stop`, and returns the time from `start` to it.
+    pub fn ns_between(self, start: &Event, stop: &Event) -> Result<u64> {
+        self.synchronize_event(stop)?;
         let mut milliseconds = 0.0;
         // SAFETY: the pointer is to a local for the result, and both handles are live.
-        unsafe { self.0.hipEventElapsedTime(&raw mut milliseconds, events.start.0, events.stop.0) }?;
+        unsafe { self.0.hipEventElapsedTime(&raw mut milliseconds, start.0, stop.0) }?;
         Ok((f64::from(milliseconds) * 1e6).round() as u64)
     }
 }

@@ -10,9 +10,11 @@ use rocmtop_protocol::{endpoint, sdk};
 use rocmtop_recorder::report::Summary;
 use rocmtop_recorder::text::printable;
 
-use super::overhead;
-use super::setup::run_to_end;
+use super::children::Children;
+use super::overhead::{self, Cost};
 use crate::cli::Cli;
+use crate::cli::subcommands::DoctorArgs;
+use crate::commands::setup::{self, run_to_end};
 use crate::inject;
 use crate::launch::diagnosis;
 use crate::launch::probe::{self, Variable};
@@ -21,8 +23,12 @@ use crate::system::address_space::PAGE;
 use crate::system::hip::{self, Fill, Hip, Stream};
 use crate::system::{console, machine};
 
+pub fn line(verdict: &str, subject: &str, text: &str) -> String {
+    format!("{verdict:<5} {subject:<11} {}\n", printable(text))
+}
+
 fn print_line(verdict: &str, subject: &str, text: &str) {
-    _ = console::print(format!("{verdict:<5} {subject:<11} {}\n", printable(text)).as_bytes());
+    _ = console::print(line(verdict, subject, text).as_bytes());
 }
 
 #[derive(Default)]
@@ -47,7 +53,8 @@ impl Checks {
     }
 }
 
-pub fn run(cli: &Cli, measures_overhead: bool) -> Result<u8> {
+pub fn run(cli: &Cli, arguments: &DoctorArgs) -> Result<u8> {
+    let measures_overhead = arguments.overhead;
     let mut checks = Checks::default();
     let show_path = |path: &PathBuf| path.display().to_string();
     let has_probe = checks.report("probe", probe::unpack(), show_path).is_some();
@@ -79,17 +86,22 @@ pub fn run(cli: &Cli, measures_overhead: bool) -> Result<u8> {
             if check_dispatch(&mut checks, cli, &hip) {
                 check_sdk(&mut checks, cli, &hip)?;
                 if measures_overhead {
-                    overhead = overhead::measure(cli, &hip);
+                    overhead = measure_overhead(cli, arguments, &hip);
                 }
             }
         }
         None => print_line("skip", "dispatch", "needs all of the above"),
     }
     print_line("ok", "recordings", "rocmtop FILE and rocmtop --demo need no GPU");
-    if measures_overhead && let Some(table) = checks.report("overhead", overhead, |_| "measured".into()) {
-        console::print(table.as_bytes())?;
+    if measures_overhead && let Some(cost) = checks.report("overhead", overhead, |_| "measured".into()) {
+        console::print(cost.table().as_bytes())?;
     }
     Ok(checks.has_failed.into())
+}
+
+fn measure_overhead(cli: &Cli, arguments: &DoctorArgs, hip: &Path) -> Result<Cost> {
+    let children = Children::new(&setup::socket_dir(cli)?, cli.probe_settings(), arguments.timeout)?;
+    overhead::measure(&children, hip, arguments.rounds)
 }
 
 /// Says what takes the place of each check on an NVIDIA GPU.
