@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{ArgGroup, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgAction, ArgGroup, CommandFactory, FromArgMatches, Parser};
 use rocmtop_recorder::export;
 use rocmtop_recorder::report::{self, Format};
 
@@ -16,7 +16,7 @@ use super::sdk::SdkArgs;
 use super::selection::SelectionArgs;
 use super::subcommands::Command;
 use super::values::{format_parser, parse_address, parse_trigger};
-use super::{mistakes, pids};
+use super::{help, mistakes, pids};
 use crate::launch::probe::Variable;
 use crate::state::recording::triggers::Trigger;
 use crate::state::selection::Selection;
@@ -40,6 +40,7 @@ Examples:
   rocmtop thread-trace --kernel gemm -- ./app
   rocmtop capture --kernel gemm -o gemm.db -- ./app
   rocmtop replay gemm.db --repeat 100
+  rocmtop doctor --report                 measure this GPU, into a file for the developers
   rocmtop --demo                          see the screen, without a GPU
 
 Exits with the program's status, with 127 or 126 if it cannot start, and with 2 for rocmtop's own errors.";
@@ -121,6 +122,10 @@ pub struct Cli {
     #[command(flatten)]
     pub screen: ScreenArgs,
 
+    /// Print every option; -h and --help print only the common ones
+    #[arg(long, action = ArgAction::HelpLong)]
+    help_all: (),
+
     #[command(flatten)]
     selection: SelectionArgs,
 
@@ -147,7 +152,8 @@ impl Cli {
             fail(message);
         }
         let spelled_out = pids::spell_out(words.clone(), &Self::command());
-        let matches = Self::command().try_get_matches_from(spelled_out).unwrap_or_else(|error| {
+        let command = help::with_page_for(Self::command(), &words);
+        let matches = command.try_get_matches_from(spelled_out).unwrap_or_else(|error| {
             mistakes::missing_separator(&words, &Self::command(), &error)
                 .map_or_else(|| error.exit(), |text| fail(text))
         });

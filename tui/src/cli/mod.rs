@@ -1,8 +1,10 @@
 //! The command line. These types only parse, and convert to the plain options of the layers below.
 //!
-//! The doc comment of a field or a variant here is its text in `--help` and in the manual page.
+//! The doc comment of a field or a variant here is its text in `--help-all`, in a subcommand's `--help` and in the
+//! manual page.
 
 mod arguments;
+mod help;
 mod mistakes;
 mod pids;
 mod probe;

@@ -45,7 +45,7 @@ pub fn man() -> Result<u8> {
             writeln!(page, ".TP\n\\&{}\n{}", entry.label, entry.text)?;
         }
     }
-    // The text after the options in `--help` has the examples, an empty line, and the exit statuses.
+    // The text after the options in `--help-all` has the examples, an empty line, and the exit statuses.
     let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let (examples, statuses) =
         after_help.trim_start_matches("Examples:\n").split_once("\n\n").unwrap_or_default();

@@ -127,8 +127,9 @@ fn completions_work_in_bash_and_the_manual_page_has_every_option() {
     let ask = ". ./completions; COMP_WORDS=(rocmtop --prom); COMP_CWORD=1; _rocmtop rocmtop --prom rocmtop; echo $COMPREPLY";
     assert_eq!(scene.run(&["bash", "-c", ask]).stdout, "--prometheus\n");
     let page = scene.run(&["rocmtop", "man"]).succeeded().stdout.replace("\\-", "-");
-    for command in [&[][..], &["export"], &["diff"], &["env"]] {
-        let help = scene.run(&[&["rocmtop"], command, &["--help"]].concat()).stdout;
+    for words in ["--help-all", "export --help", "diff --help", "env --help", "doctor --help"] {
+        let command: Vec<&str> = ["rocmtop"].into_iter().chain(words.split(' ')).collect();
+        let help = scene.run(&command).stdout;
         let options =
             help.lines().filter_map(|line| line.trim_start().strip_prefix("--")?.split([' ', '[']).next());
         let options: Vec<_> = options.collect();
@@ -137,6 +138,23 @@ fn completions_work_in_bash_and_the_manual_page_has_every_option() {
             assert!(page.contains(&format!("--{option}")), "{option}");
         }
     }
+}
+
+#[test]
+fn help_fits_one_page_and_leads_to_every_option() {
+    let scene = Scene::any();
+    for (option, most_lines) in [("-h", 24), ("--help", 40)] {
+        let help = scene.run(&["rocmtop", option]).succeeded().stdout.clone();
+        assert!(help.lines().count() <= most_lines && help.lines().all(|line| line.len() < 80), "{help}");
+        assert!(help.find("Examples:").unwrap() < help.find("options:").unwrap(), "{help}");
+        assert!(help.contains("rocmtop --help-all") && !help.contains("--prometheus"), "{help}");
+    }
+    assert!(scene.run(&["rocmtop", "--help-all"]).succeeded().stdout.contains("--prometheus <ADDR>"));
+    assert!(scene.run(&["rocmtop", "diff", "-h"]).succeeded().stdout.contains("--fail-above"));
+    assert_eq!(
+        scene.run(&["rocmtop", "--", "sh", "-c", "exit $#", "sh", "--help", "-h", "--help-all"]).status,
+        3
+    );
 }
 
 #[test]
