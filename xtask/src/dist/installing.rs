@@ -85,7 +85,7 @@ fn try_old_glibc(package: &Path, directory: &Path, home: &Path, job: &Job) -> Re
     let kernels = job.launch_with(inside)?;
     println!("The wheel on glibc 2.{GLIBC_MINOR}: {kernels} kernels equal the device's log");
     let kernels = job.join_with(installed(&environment), &root)?;
-    println!("Joining a program on glibc 2.{GLIBC_MINOR}: {kernels} kernels equal the device's log");
+    println!("Joining a program on glibc 2.{GLIBC_MINOR}: {kernels} kernels agree with the device's log");
     Ok(())
 }
 

@@ -76,13 +76,27 @@ impl Job {
         let reported = totals_by_name(&report?)?;
         ensure!(reported.contains_key(ONCE_A_STEP), "the report lacks {ONCE_A_STEP}: {reported:#?}");
         let truth = durations_by_name(&log)?;
+        // A kernel that crosses an edge of the window adds only the part inside. The job runs one kernel at a time.
+        let mut cut = Vec::new();
         for (name, &(calls, total)) in &reported {
-            let mut stretches = truth.get(name).into_iter().flat_map(|times| times.windows(calls.max(1)));
+            let stretches = || truth.get(name).into_iter().flat_map(|times| times.windows(calls.max(1)));
+            if stretches().any(|times| times.iter().sum::<u64>() == total) {
+                continue;
+            }
+            let fits_when_cut = |times: &[u64]| {
+                let lacking = times.iter().sum::<u64>().checked_sub(total);
+                lacking.is_some_and(|lacking| lacking <= times[0] + times[times.len() - 1])
+            };
             ensure!(
-                stretches.any(|times| times.iter().sum::<u64>() == total),
+                stretches().any(fits_when_cut),
                 "the device's log has no {calls} successive calls of {name} that take {total} ns"
             );
+            cut.push(name);
         }
+        ensure!(
+            cut.len() <= 2,
+            "a window has two edges, but these all differ from the device's log: {cut:?}"
+        );
         Ok(reported.values().map(|(calls, _)| calls).sum())
     }
 }
