@@ -44,6 +44,7 @@ pub struct SteadySide {
     pub steps: u64,
     pub step_ns: u64,
     pub mean_ns: f64,
+    pub kernels_per_step: f64,
 }
 
 #[derive(Serialize)]
@@ -89,11 +90,14 @@ fn of_kernels(sides: [&SteadyJson; 2]) -> Vec<SteadyChange> {
 
 impl SteadyComparison {
     pub(super) fn of(sides: [&SteadyJson; 2]) -> Self {
-        let [old, new] = sides.map(|&SteadyJson { steps, step_ns, duration_ns, .. }| SteadySide {
-            steps,
-            step_ns,
-            mean_ns: duration_ns as f64 / steps as f64,
-        });
+        let [old, new] =
+            sides.map(|&SteadyJson { steps, step_ns, duration_ns, ref kernels, .. }| SteadySide {
+                steps,
+                step_ns,
+                mean_ns: duration_ns as f64 / steps as f64,
+                kernels_per_step: kernels.iter().map(|kernel| kernel.calls as f64).sum::<f64>()
+                    / steps as f64,
+            });
         let idle = sides.map(SteadyJson::idle);
         let idle = changes([0, 1].map(|side| (&idle[side][..], sides[side].steps as f64)), Arc::clone);
         let mut changes = of_kernels(sides);

@@ -144,6 +144,14 @@ fn write_steady(out: &mut impl Write, steady: &SteadyComparison) -> io::Result<(
     let SteadyComparison { old, new, change_percent, changes } = steady;
     let median = outcome(old.step_ns as f64, new.step_ns as f64);
     writeln!(out, "A steady step is {median}, medians of {} and {} steps", old.steps, new.steps)?;
+    // Steps are found in each run alone, and one of them may have taken an inner loop for its step.
+    let [before, after] = [old, new].map(|side| side.kernels_per_step);
+    if before.max(after) >= 2.0 * before.min(after) {
+        writeln!(
+            out,
+            "A step has {before:.0} kernels before and {after:.0} after. If that is not the same work, use --step"
+        )?;
+    }
     if (100.0 * (new.mean_ns / old.mean_ns - 1.0) - change_percent).abs() > 5.0 {
         writeln!(out, "With its slow steps, the mean is {}", outcome(old.mean_ns, new.mean_ns))?;
     }
