@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rocmtop_protocol::{Charged, Fault, FaultKind, GpuIndex, Id, MemoryKind, NearAllocation, Suspect};
+use rocmtop_protocol::{Fault, FaultKind, GpuIndex, MemoryKind, NearAllocation, Suspect};
 use serde::Serialize;
 
 use super::session::{Session, SessionProcess};
@@ -49,13 +49,6 @@ pub struct NearestRow {
     pub freed_frames: Option<Frames>,
 }
 
-fn usual_stack(process: &SessionProcess, kernel: Id) -> Option<Id> {
-    let charges = &process.tallies.stacks.as_ref()?.charges;
-    let own = charges.range((Charged::Kernel(kernel), 0)..=(Charged::Kernel(kernel), Id::MAX));
-    own.max_by_key(|(_, charge)| charge.exact.calls.saturating_add(charge.sampled.calls))
-        .map(|(&(_, stack), _)| stack)
-}
-
 impl SuspectRow {
     pub(crate) fn of(
         session: &Session,
@@ -64,7 +57,7 @@ impl SuspectRow {
     ) -> Self {
         Self {
             name: session.names.kernels.get(symbol).clone(),
-            frames: session.names.frames_of(stack.or_else(|| usual_stack(process, symbol))),
+            frames: session.names.frames_of(stack.or_else(|| process.usual_stack(symbol))),
             estimated: stack.is_none(),
             is_new: !process.tallies.kernels.keys().any(|&(_, finished)| finished == symbol),
         }

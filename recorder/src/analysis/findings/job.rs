@@ -11,7 +11,7 @@ use rocmtop_protocol::{
 use super::places::{self, HostWork};
 use crate::analysis::code::{CodeProfile, Leaf};
 use crate::analysis::collectives::{self, Group};
-use crate::analysis::session::{KernelsByKind, Session, SessionProcess, SteadyProcess};
+use crate::analysis::session::{Session, SessionProcess, SteadyProcess};
 use crate::common::frames::Frames;
 use crate::common::units::time;
 
@@ -25,6 +25,7 @@ pub struct Part<'a> {
     pub process: &'a SessionProcess,
     pub tallies: &'a Stats,
     utilization: Vec<(GpuIndex, Utilization)>,
+    pub steady: Option<&'a SteadyProcess>,
     steps: Option<Steps>,
 }
 
@@ -36,8 +37,6 @@ pub struct Steps {
 
 pub struct Job<'a> {
     pub session: &'a Session,
-    /// This list has an entry for each of the session's processes, in their order.
-    pub kinds: &'a [KernelsByKind],
     pub parts: Vec<Part<'a>>,
     /// The steps of the process with the longest steady state, if any has one.
     pub steps: Option<Steps>,
@@ -71,10 +70,23 @@ impl<'a> Part<'a> {
                 process,
                 tallies: &steady.tallies,
                 utilization: steady.utilization.clone().into_iter().collect(),
+                steady: Some(steady),
                 steps: Some(Steps { count: steady.steps, step_ns: steady.step_ns }),
             },
-            None => Self { process, tallies: &process.tallies, utilization, steps: None },
+            None => Self { process, tallies: &process.tallies, utilization, steady: None, steps: None },
         }
+    }
+
+    pub fn all(session: &'a Session) -> Vec<Self> {
+        session.processes.iter().map(|process| Self::of(session, process)).collect()
+    }
+
+    pub fn longest_span_ns(&self) -> Option<u64> {
+        self.utilization.iter().map(|(_, own)| own.span_ns()).max()
+    }
+
+    pub fn busy_ns(&self) -> u64 {
+        total(self.utilization.iter().map(|(_, own)| own.busy_ns))
     }
 
     pub fn busy_ns_on(&self, gpu: GpuIndex) -> u64 {
@@ -112,9 +124,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn new(session: &'a Session, kinds: &'a [KernelsByKind]) -> Self {
-        let mut parts: Vec<Part<'a>> =
-            session.processes.iter().map(|process| Part::of(session, process)).collect();
+    pub fn new(session: &'a Session) -> Self {
+        let mut parts = Part::all(session);
         let steps = parts
             .iter()
             .filter_map(|part| part.steps)
@@ -123,7 +134,6 @@ impl<'a> Job<'a> {
         parts.retain(|part| part.steps.is_some() == steps.is_some());
         let mut job = Self {
             session,
-            kinds,
             parts: Vec::new(),
             steps,
             span_ns: 0,

@@ -30,7 +30,8 @@ mod verdict;
 use serde::Serialize;
 
 use self::job::Job;
-use crate::analysis::session::{KernelsByKind, Session};
+pub(crate) use self::job::Part;
+use crate::analysis::session::Session;
 use crate::common::frames::Frames;
 
 type Rule = fn(&Job<'_>) -> Option<Finding>;
@@ -151,10 +152,9 @@ impl Finding {
     }
 }
 
-/// Returns the verdict and the findings, the one with the most time at stake first. `kinds` has an entry for each of the
-/// session's processes, in their order.
-pub fn of(session: &Session, kinds: &[KernelsByKind]) -> (String, Vec<Finding>) {
-    let job = Job::new(session, kinds);
+/// Returns the verdict and the findings, the one with the most time at stake first.
+pub fn of(session: &Session) -> (String, Vec<Finding>) {
+    let job = Job::new(session);
     // Gaps and their causes are unknown if only a sample of the kernels was timed.
     let mut findings = if session.one_in() > 1 { Vec::new() } else { apply_rules(&job) };
 

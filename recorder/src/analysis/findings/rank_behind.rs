@@ -2,9 +2,9 @@
 
 use rocmtop_protocol::Sum;
 
-use super::job::Job;
+use super::job::{Job, Part};
 use super::{Finding, rank_missing};
-use crate::analysis::session::{KernelsByKind, Session, SessionProcess};
+use crate::analysis::session::Session;
 use crate::common::kinds::COLLECTIVE;
 use crate::common::units::time;
 
@@ -16,27 +16,22 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
         return None;
     }
     let session = job.session;
-    let mut ranks: Vec<(&SessionProcess, Sum)> = Vec::new();
-    for (process, kinds) in session.processes.iter().zip(job.kinds) {
-        if let Some(sum) = routine_collectives(session, process, kinds) {
-            ranks.push((process, sum));
-        }
-    }
+    let routine = |part| Some((part, routine_collectives(session, part)?));
+    let mut ranks = Vec::from_iter(job.parts.iter().filter_map(routine));
     ranks.sort_by_key(|(_, sum)| sum.total_ns / sum.calls);
     let (&(last, own), others) = ranks.split_first()?;
     let &(_, typical) = others.get(others.len() / 2)?;
     let own_ns = own.total_ns / own.calls;
     let typical_ns = typical.total_ns / typical.calls;
     let at_stake_ns = (typical_ns - own_ns).saturating_mul(typical.calls + 1);
-    let span_ns = session.own_utilization(last).map(|(_, utilization)| utilization.span_ns()).max()?;
+    let (span_ns, label) = (last.longest_span_ns()?, session.label(last.process));
     // The stages of a pipeline run different collectives, which cannot be compared.
     let are_alike = own.calls.abs_diff(typical.calls) <= 1 + typical.calls / 10;
     if !are_alike || typical_ns / 3 <= own_ns / 2 || at_stake_ns <= span_ns / 10 {
         return None;
     }
     let evidence = format!(
-        "{} spends {} in a collective and the others {}, so they wait for it",
-        session.label(last),
+        "{label} spends {} in a collective and the others {}, so they wait for it",
         time(own_ns),
         time(typical_ns)
     );
@@ -46,15 +41,16 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     let at_stake_percent = Some((100.0 * at_stake_ns as f64 / span_ns.max(1) as f64).min(100.0));
     Some(Finding {
         at_stake_percent,
-        ..Finding::new("rank_behind", "One rank behind the others", evidence, at_stake_ns, remedy)
+        ..Finding::new("rank_behind", format!("Ranks wait for {label}"), evidence, at_stake_ns, remedy)
     })
 }
 
 /// Sums a process's collectives without the longest, because ranks that start apart wait once.
-fn routine_collectives(session: &Session, process: &SessionProcess, kinds: &KernelsByKind) -> Option<Sum> {
+fn routine_collectives(session: &Session, part: &Part<'_>) -> Option<Sum> {
+    let kinds = session.kernels_by_kind(part.tallies);
     let all = kinds.get(COLLECTIVE).filter(|sum| sum.calls >= MIN_COLLECTIVES)?;
     let collectives =
-        process.tallies.kernels.iter().filter(|((_, kernel), _)| session.names.kind(*kernel) == COLLECTIVE);
+        part.tallies.kernels.iter().filter(|((_, kernel), _)| session.names.kind(*kernel) == COLLECTIVE);
     let longest_ns = collectives.map(|(_, stats)| stats.timing.max_ns).max()?;
     Some(Sum { calls: all.calls - 1, total_ns: all.total_ns.saturating_sub(longest_ns) })
 }

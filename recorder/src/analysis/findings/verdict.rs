@@ -42,7 +42,8 @@ pub fn of(job: &Job<'_>, findings: &[Finding]) -> String {
             None => format!("{}: {}{}.", first.title, first.evidence, place(", and the program is in")),
         };
     }
-    let Some(work) = heaviest_work(job) else {
+    let is_busy_known = busy_percent.is_some() && job.session.one_in() == 1;
+    let Some(work) = heaviest_work(job, if is_busy_known { "that" } else { "its kernels' time" }) else {
         let is_late = job.session.processes.iter().any(SessionProcess::has_left_standby);
         return format!(
             "No kernel has finished{}, so there is nothing to judge.",
@@ -51,13 +52,13 @@ pub fn of(job: &Job<'_>, findings: &[Finding]) -> String {
     };
     match busy_percent {
         _ if job.session.one_in() > 1 => {
-            format!("Under --duty it is unknown what limits this run; of its kernels' time, {work}.")
+            format!("Under --duty it is unknown what limits this run; {work}.")
         }
         Some(percent) if percent >= BOUND_PERCENT => {
             format!("GPU-bound: busy for {percent:.0}% of {whole}, and {work}.")
         }
         Some(percent) => format!("Mostly GPU-bound: busy for {percent:.0}% of {whole}, and {work}."),
-        None => format!("The GPU's busy time is unknown; of its kernels' time, {work}."),
+        None => format!("The GPU's busy time is unknown; {work}."),
     }
 }
 
@@ -70,7 +71,7 @@ fn idlest(job: &Job<'_>, first: &Finding) -> String {
 }
 
 /// Names the kind of kernel that takes the most time, and the longest kernel of that kind.
-fn heaviest_work(job: &Job<'_>) -> Option<String> {
+fn heaviest_work(job: &Job<'_>, whole: &str) -> Option<String> {
     let names = &job.session.names;
     let mut kinds = BTreeMap::<&str, (u64, (u64, Id))>::new();
     for (&(_, kernel), stats) in job.parts.iter().flat_map(|part| &part.tallies.kernels) {
@@ -83,8 +84,8 @@ fn heaviest_work(job: &Job<'_>) -> Option<String> {
     let share = |ns: u64| format!("{:.0}%", 100.0 * ns as f64 / all_ns as f64);
     let name = brief_name(names.kernels.get(kernel));
     Some(match kind {
-        "other" => format!("{} of that is {name}", share(kernel_ns)),
-        COLLECTIVE => format!("{} of that is communication between GPUs", share(kind_ns)),
-        _ => format!("{} of that is {kind}, above all {name}", share(kind_ns)),
+        "other" => format!("{} of {whole} is {name}", share(kernel_ns)),
+        COLLECTIVE => format!("{} of {whole} is communication between GPUs", share(kind_ns)),
+        _ => format!("{} of {whole} is {kind}, above all {name}", share(kind_ns)),
     })
 }

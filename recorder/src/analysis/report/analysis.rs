@@ -8,7 +8,9 @@ use rocmtop_protocol::{GpuIndex, Merge, Stream, Sum};
 use serde::Serialize;
 
 use super::summary::known;
-use super::{CollectiveRow, CommunicatorRow, MemoryRow, OwnShare, WorstGap, idle};
+use super::{
+    CollectiveRow, CommunicatorRow, MemoryRow, OwnShare, Ranks, TimeSplit, WorstGap, idle, time_split,
+};
 use crate::analysis::findings::{self, Finding};
 use crate::analysis::session::{KernelsByKind, Session, SessionProcess};
 use crate::common::kinds::COLLECTIVE;
@@ -19,6 +21,12 @@ pub struct Share {
     pub name: Arc<str>,
     pub calls: u64,
     pub total_ns: u64,
+}
+
+impl Share {
+    pub(super) fn sum(&self) -> Sum {
+        Sum { calls: self.calls, total_ns: self.total_ns }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +66,10 @@ pub struct Analysis {
     pub memory: Vec<MemoryRow>,
     pub collectives: Vec<CollectiveRow>,
     pub communicators: Vec<CommunicatorRow>,
+    /// This is `None` until a kernel has finished.
+    pub time_split: Option<TimeSplit>,
+    /// This is `None` unless there are several ranks.
+    pub ranks: Option<Ranks>,
 }
 
 const PROCESSES_WITH_MEMORY: usize = 16;
@@ -67,7 +79,7 @@ fn share(name: impl Into<Arc<str>>, Sum { calls, total_ns }: Sum) -> Share {
 }
 
 /// Adds up the parts that have equal names, and puts the longest first.
-fn shares(parts: impl Iterator<Item = (Arc<str>, Sum)>) -> Vec<Share> {
+pub(super) fn shares(parts: impl Iterator<Item = (Arc<str>, Sum)>) -> Vec<Share> {
     let mut sums = BTreeMap::<Arc<str>, Sum>::new();
     for (name, sum) in parts {
         sums.entry(name).or_default().merge(&sum);
@@ -128,7 +140,7 @@ fn exposed_ns(session: &Session) -> Option<u64> {
 impl Analysis {
     pub fn of(session: &Session) -> Self {
         let by_process: Vec<KernelsByKind> =
-            session.processes.iter().map(|process| session.kernels_by_kind(process)).collect();
+            session.processes.iter().map(|process| session.kernels_by_kind(&process.tallies)).collect();
         let kinds = shares(by_process.iter().flatten().map(|(&kind, &sum)| (kind.into(), sum)));
         let total = |(process, kinds): (&SessionProcess, &KernelsByKind)| {
             let mut total = Sum::default();
@@ -145,9 +157,12 @@ impl Analysis {
             });
 
         let total_ns = kinds.iter().find(|kind| &*kind.name == COLLECTIVE).map_or(0, |kind| kind.total_ns);
-        let (verdict, findings) = findings::of(session, &by_process);
+        let (verdict, findings) = findings::of(session);
         let (collectives, communicators) = super::collective_tables(session);
+        let (time_split, ranks) = time_split::of(session);
         Self {
+            time_split,
+            ranks,
             memory: MemoryRow::of_largest(session, PROCESSES_WITH_MEMORY),
             collectives,
             communicators,

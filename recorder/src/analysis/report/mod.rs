@@ -16,6 +16,7 @@ mod shapes;
 mod steady;
 mod steps;
 mod summary;
+mod time_split;
 mod unfinished;
 mod warnings;
 mod why;
@@ -36,6 +37,7 @@ pub use shapes::{ShapeRow, shape_rows};
 pub use steady::{Decoding, SlowStepRow, Steady};
 pub use steps::{StepRow, StepsReport, Total};
 pub use summary::*;
+pub use time_split::{RankSplit, Ranks, TimeSplit};
 pub use why::{cause_text, write as write_why, write_within as write_why_within};
 
 pub use crate::analysis::collectives::{

@@ -228,6 +228,16 @@ impl Session {
         if is_nvidia { Vendor::Nvidia } else { Vendor::Amd }
     }
 
+    /// Returns the size of a GPU's memory, if a process or its viewer has said it.
+    pub fn memory_size(&self, gpu: GpuIndex) -> Option<u64> {
+        let index = self.names.index_on_host(gpu);
+        let Diagnostics { cards, memory, .. } =
+            &self.processes.iter().find(|process| process.has_used(gpu))?.diagnostics;
+        let of_card = cards.iter().find(|card| card.gpu == index).and_then(|card| card.size_bytes);
+        let blocks = memory.iter().find(|each| each.kind == MemoryKind::Device && each.gpu == Some(index));
+        of_card.or(blocks.and_then(|blocks| blocks.room_bytes))
+    }
+
     pub fn note(&mut self, text: impl Into<String>, incomplete: bool) {
         let note = Note { text: text.into(), incomplete };
         if self.notes.contains(&note) {
