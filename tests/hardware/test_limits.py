@@ -104,7 +104,7 @@ def beside_a_long_kernel(tmp_path_factory):
         screen.wait_for("tick")
         seen = {"t": screen.wait_for(".*(thread trace|to trace kernels).*", keys="t")[0]}
         seen["now"] = screen.wait_for(r"spin +2\.\d+s +(\S+)", keys="3")[1]
-        seen["rate"] = screen.wait_for(r"launches (\S+)", keys="1")[1]
+        seen["rate"] = screen.wait_for(r"(?s)GPU0.*Kernels \(", keys="1")[0]
         seen["window"] = json.loads(output(ROCMTOP, "--attach", directory, "--duration", "1s", "--summary", "json"))
         screen.wait_for("exited 0")
         os.write(screen.keyboard, b"q")
@@ -123,7 +123,7 @@ def test_the_call_of_a_blocked_thread_is_unknown(beside_a_long_kernel):
 
 
 def test_the_launch_rate_is_unknown_while_a_long_kernel_hides_a_second_stream(beside_a_long_kernel):
-    assert beside_a_long_kernel["rate"] == "-"
+    assert "launches/s" not in beside_a_long_kernel["rate"]
     assert "launch_rate" not in [row["name"] for row in beside_a_long_kernel["window"]["counters"]]
 
 

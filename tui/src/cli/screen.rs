@@ -60,6 +60,13 @@ impl ScreenArgs {
             Some(ThemeArg::Plain) => Theme::Plain,
             None => theme_from_environment(),
         };
-        Appearance { theme, is_ascii: self.ascii || has_non_utf8_locale(), uses_mouse: !self.no_mouse }
+        let has_256_colours =
+            variable("COLORTERM").is_some() || variable("TERM").is_some_and(|name| name.contains("256color"));
+        Appearance {
+            theme,
+            has_256_colours,
+            is_ascii: self.ascii || has_non_utf8_locale(),
+            uses_mouse: !self.no_mouse,
+        }
     }
 }

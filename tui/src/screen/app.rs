@@ -328,6 +328,7 @@ impl<'a> App<'a> {
         if !self.controller.ui.is_paused {
             has_changed |= self.refresh_figures(needs.kernels.max(MIN_KERNELS));
         }
+        has_changed |= self.figures.add_kernel_facts(self.hub.profile(), &self.drawn.kernels);
         if !std::mem::take(&mut self.owes_answer) {
             self.regular_frame_at = Instant::now();
         }

@@ -32,11 +32,14 @@ pub struct Drawn {
     /// The last line that the help can scroll to.
     pub last_help_line: usize,
     pub short_names: ShortNames,
+    /// The kernels that the table has shown.
+    pub kernels: Vec<Arc<str>>,
 }
 
 impl Drawn {
     pub fn begin_frame(&mut self) {
         self.clicks.clear();
+        self.kernels.clear();
     }
 
     /// Makes `area` clickable. Where areas overlap, the later one counts.

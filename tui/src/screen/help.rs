@@ -1,15 +1,10 @@
 //! The text of the help, made from the key bindings and the table of views. The manual page has it too.
 
+use rocmtop_recorder::Vendor;
+
+use super::glossary::{self, Word};
 use super::keys::{self, Binding};
 use super::views::{VIEWS, ViewEntry};
-use super::widgets::format::UNKNOWN;
-
-const TERMS: [(&str, &str); 4] = [
-    ("busy", "at least one kernel is running"),
-    ("Share", "of the table's total time"),
-    ("~", "an estimate: from a sample, or of a running kernel"),
-    (UNKNOWN, "not known"),
-];
 
 pub struct HelpEntry {
     pub label: String,
@@ -26,28 +21,39 @@ fn key_section(title: String, bindings: &[Binding]) -> HelpSection {
     HelpSection { title, entries: bindings.iter().map(entry).collect() }
 }
 
-fn sections_with_keys_of(views: &[ViewEntry]) -> Vec<HelpSection> {
-    let mut sections = vec![key_section("Keys".into(), keys::GLOBAL)];
-    for view in views {
-        sections.push(key_section(format!("Keys in {}", view.title), (view.create)().keys()));
-    }
-    sections.retain(|section| !section.entries.is_empty());
-    let view_entry = |view: &ViewEntry| HelpEntry {
+fn word_section<'a>(title: String, words: impl Iterator<Item = &'a Word>, vendor: Vendor) -> HelpSection {
+    let entry = |word: &Word| HelpEntry { label: word.term(vendor).into(), text: word.meaning.into() };
+    HelpSection { title, entries: words.map(entry).collect() }
+}
+
+fn keys_of(view: &ViewEntry) -> HelpSection {
+    key_section(format!("Keys in {}", view.title), (view.create)().keys())
+}
+
+fn view_section() -> HelpSection {
+    let entry = |view: &ViewEntry| HelpEntry {
         label: view.key.into(),
         text: format!("{}: {}", view.title, view.help),
     };
-    sections.push(HelpSection { title: "Views".into(), entries: VIEWS.iter().map(view_entry).collect() });
-    let terms = TERMS.map(|(term, meaning)| HelpEntry { label: term.into(), text: meaning.into() });
-    sections.push(HelpSection { title: "Terms".into(), entries: terms.into() });
-    sections
+    HelpSection { title: "Views".into(), entries: VIEWS.iter().map(entry).collect() }
 }
 
-/// The whole help, with the keys of every view.
+/// The help for the manual page, with the keys of every view and the words of the first.
 pub fn sections() -> Vec<HelpSection> {
-    sections_with_keys_of(VIEWS)
+    let words = VIEWS[0].words.iter().copied().flatten().chain(glossary::EVERYWHERE);
+    let all = [key_section("Keys".into(), keys::GLOBAL)].into_iter().chain(VIEWS.iter().map(keys_of));
+    let all = all.chain([view_section(), word_section("Terms".into(), words, Vendor::Amd)]);
+    all.filter(|section| !section.entries.is_empty()).collect()
 }
 
-/// The help as it is shown in `view`, without the keys of other views.
-pub(super) fn sections_in(view: &ViewEntry) -> Vec<HelpSection> {
-    sections_with_keys_of(std::slice::from_ref(view))
+/// The help as it is shown in `view`. Its words come first, since the bottom line has the main keys.
+pub(super) fn sections_in(view: &ViewEntry, vendor: Vendor) -> Vec<HelpSection> {
+    let words = view.words.iter().copied().flatten().chain(glossary::EVERYWHERE);
+    let all = [
+        word_section(format!("Words in {}; the keys follow", view.title), words, vendor),
+        keys_of(view),
+        key_section("Keys".into(), keys::GLOBAL),
+        view_section(),
+    ];
+    all.into_iter().filter(|section| !section.entries.is_empty()).collect()
 }

@@ -90,8 +90,12 @@ pub const GLOBAL: &[Binding] = &[
 
 const LINES_PER_PAGE: isize = 10;
 
-pub const HELP: Binding =
-    Binding { keys: &[(key('?'), Action::Help)], label: "?", hint: "help", help: "this help" };
+pub const HELP: Binding = Binding {
+    keys: &[(key('?'), Action::Help)],
+    label: "?",
+    hint: "help",
+    help: "this help, with the words of the view",
+};
 
 pub const QUIT: Binding = Binding {
     keys: &[(key('q'), Action::Quit), (Key::Control('c'), Action::Quit)],

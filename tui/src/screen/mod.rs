@@ -4,13 +4,14 @@
 //! - `keys` has the keys that work everywhere, and `view` the trait that every view implements.
 //! - `widgets` are general pieces of drawing, and `panels` are the parts that several views show.
 //! - `views` has a file for each view, and the one table of them.
-//! - `help` and `layout` make the help, the tab bar and the hints from that table, and `controller` routes keys.
+//! - `help` and `layout` make the help, the tab bar and the hints from that table and the `glossary`, and `controller` routes keys.
 //! - `app` is the loop that ties them to the hub and the terminal.
 
 mod app;
 mod code_builder;
 mod controller;
 mod drawn;
+mod glossary;
 pub mod help;
 pub mod inspector;
 mod keys;

@@ -12,7 +12,7 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
 use tokio::sync::mpsc;
 
-use super::theme::{self, Appearance};
+use super::theme::Appearance;
 use crate::system::fatal_signals;
 
 /// This asks for clicks and the wheel, in the SGR encoding. crossterm's own command also asks for every
@@ -61,7 +61,7 @@ impl Screen {
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame<'_>)) -> Result<()> {
         self.terminal.draw(|frame| {
             draw(frame);
-            theme::apply(frame.buffer_mut(), self.appearance.theme, self.appearance.is_ascii);
+            self.appearance.apply(frame.buffer_mut());
         })?;
         Ok(())
     }

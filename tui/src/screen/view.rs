@@ -16,6 +16,7 @@ use super::ui_state::UiState;
 pub const KERNELS: char = '1';
 pub const IDLE: char = '2';
 pub const CODE: char = 'f';
+pub const NOW: char = '3';
 pub const TIMELINE: char = '4';
 pub const GPUS: char = '8';
 
@@ -92,7 +93,7 @@ impl Availability {
 
 /// One page of the screen. Only `draw` is required: by default a view is always listed, and scrolls.
 pub trait View {
-    /// Draws the view between the tab bar and the bottom line. To scroll, it sets [`Drawn::last_line`], as a
+    /// Draws the view between the tab bar and the bottom line, as [panels](super::widgets::panel). To scroll, it sets [`Drawn::last_line`], as a
     /// [`super::widgets::sheet::Sheet`] does.
     fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn);
 

@@ -14,7 +14,7 @@ pub fn run() -> Result<()> {
     let fifo = scene.path("input").display().to_string();
     scene.run(&["mkfifo", &fifo]).succeeded();
     let script = format!("exec {} on-demand < {fifo}", scene.program("workloads"));
-    let mut terminal = Terminal::open(&scene, (120, 30), &["--", "sh", "-c", &script]);
+    let mut terminal = Terminal::open(&scene, (160, 45), &["--", "sh", "-c", &script]);
     let mut input = File::create(&fifo).with_context(|| format!("cannot open {fifo}"))?;
     terminal.wait_for(&["ready"]);
     terminal.press("w");

@@ -145,7 +145,7 @@ fn the_screen_shows_steps_live() {
     let program = scene.set("STALL_US", "1500000").program("steps");
     let mut terminal =
         Terminal::open(&scene, (80, 24), &["--step", "^step$", "--", &program, "waiting", "1000000"]);
-    terminal.wait_for(&["Steps", "max 1.5"]);
+    terminal.wait_for(&["mean", "max 1.5"]);
     terminal.press("\t");
     terminal.wait_for(&["#7 ", " 1.5"]);
     terminal.wait_for(&["gemm_tile", "3", "6.00ms"]);

@@ -120,7 +120,7 @@ fn kernels_are_linked_to_pytorchs_ranges_and_shown_on_the_screen() {
     // The step begins while earlier work still runs, which is not idle time.
     assert!(number(&summary["steps"]["idle_ns"]).abs_diff(47_085_800 - 43_062_042) < 200_000);
     assert_eq!(sum(&scene.read(&["--range", "ProfilerStep", &path]), "kernels", "total_ns"), expected);
-    Terminal::open(&scene, (80, 24), &[&path]).wait_for(&["MI300X", "91.5%"]);
+    Terminal::open(&scene, (80, 24), &[&path]).wait_for(&["busy", "91.5%"]);
 }
 
 #[test]

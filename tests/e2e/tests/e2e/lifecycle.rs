@@ -107,7 +107,7 @@ fn a_child_that_outlives_the_program_holds_nothing_up() {
     screen.wait_for(&["exited"]);
     screen.press("0");
     let child = wait_until("the child's pid", || {
-        screen.text().lines().find_map(|line| line.trim().parse::<u32>().ok())
+        screen.text().lines().find_map(|line| line.trim_matches([' ', '│']).parse::<u32>().ok())
     });
     screen.press("q");
     assert_eq!(screen.exit_status(), 0);

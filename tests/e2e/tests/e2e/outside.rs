@@ -206,7 +206,7 @@ fn the_screen_follows_the_process_to_its_end() {
     let mut terminal = Terminal::open(&scene, (80, 24), &["--attach", &target.pid(), "--no-inject"]);
     terminal.wait_for(&["from outside", "sampled"]);
     terminal.wait_for(&["running", "endless"]);
-    terminal.wait_for(&["wait_for_input", "epoll_wait(poller"]);
+    terminal.wait_for(&["wait_for_input", "= epoll_wait("]);
     terminal.press("uG");
     terminal.wait_for(&["(libc.so.6)"]);
     assert_eq!(target.finish().stdout, "ready\nundisturbed\n");

@@ -27,9 +27,7 @@ fn tell_program(terminal: &mut Terminal, line: &str) {
 fn a_session_from_launch_to_summary() {
     let scene = Scene::any();
     let mut terminal = on_demand(&scene);
-    for panel in
-        ["GPU0", "memory", "Kernels", "API calls", "Idle gaps", "Copies", "Output", "lost 0", "? help"]
-    {
+    for panel in ["GPU0", "memory", "Kernels", "time goes", "Output", "lost 0", "? help"] {
         terminal.wait_for(&[panel]);
     }
 
@@ -51,7 +49,7 @@ fn a_session_from_launch_to_summary() {
     terminal.press("/alp\r");
     terminal.wait_for(&["Kernels (1)"]);
     terminal.press("?");
-    terminal.wait_for(&["start or stop a recording"]);
+    terminal.wait_for(&["Words in Kernels"]);
     terminal.press("?/\x7f\x7f\x7f\r ");
     terminal.wait_for(&["PAUSED"]);
     tell_program(&mut terminal, "1000");
@@ -84,7 +82,7 @@ fn a_long_kernel_shows_as_busy_by_name_while_it_runs_and_quitting_can_stop_it() 
     tell_program(&mut terminal, "60000000");
     terminal.wait_for(&["marathon", "running"]);
     terminal.press("\x12");
-    terminal.wait_for(&["GPU0", "100% busy"]);
+    terminal.wait_for(&["busy", "■ 100%"]);
     terminal.press("q");
     terminal.wait_for(&["leave it running"]);
     terminal.press("s");
@@ -120,7 +118,7 @@ fn output_never_garbles_the_screen_and_missing_data_is_explained() {
     let scene = Scene::any();
     let script = r"printf '\033[2J\033[?1049l\033[31mred\033[0m\n'; echo trouble >&2; read line; exit 5";
     let mut terminal = Terminal::open(&scene, SMALL, &["--", "sh", "-c", script]);
-    for text in ["trouble", "red", "no GPU runtime is loaded yet", " rocmtop "] {
+    for text in ["trouble", "red", "Starting", "runtime is loaded yet", " rocmtop "] {
         terminal.wait_for(&[text]);
     }
     assert!(terminal.is_on_alternate_screen());

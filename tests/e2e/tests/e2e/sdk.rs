@@ -2,6 +2,7 @@
 //! real SDK 1.0.
 
 use rocmtop_e2e::truth::*;
+use rocmtop_e2e::wait_until;
 use rocmtop_e2e::{Scene, Terminal};
 use rocmtop_testbed::{Build, Output, Runtime};
 use serde_json::{Value, json};
@@ -267,7 +268,7 @@ fn a_kernels_page_has_the_samples_that_fall_inside_it() {
     terminal.press("\r");
     terminal.wait_for(&["Counters inside it"]);
     let line = terminal.wait_for(&["gpu_utilization"]);
-    let samples: u32 = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let samples: u32 = line.split_whitespace().nth(2).unwrap().parse().unwrap();
     assert!((1..=12).contains(&samples), "0.6 s hold at most 12 samples of 50 ms: {line}");
     terminal.press("qq");
     assert_eq!(terminal.exit_status(), 0);
@@ -283,8 +284,11 @@ fn the_screen_and_doctor_name_the_back_end_and_show_the_counters() {
         &["--counters", "--", &scene.program("sdk_user"), "rounds", "100000"],
     );
     terminal.wait_for(&["rocmtop", "hooks+SDK"]);
-    terminal.wait_for(&["cCounters"]);
-    terminal.press("c");
+    // The view is the last one, and has a tab once there are counters.
+    wait_until("the tab of the counters", || {
+        terminal.press("c");
+        terminal.text().contains("c Counters").then_some(())
+    });
     terminal.wait_for(&["l2_hit_rate", "▄", "47.2%"]);
     terminal.press("qs");
     terminal.exit_status();

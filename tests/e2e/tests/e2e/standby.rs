@@ -201,7 +201,7 @@ fn time_before_the_first_timed_kernel_is_not_idle() {
     let mut terminal = Terminal::open(&scene, (120, 30), &["--attach", &pid]);
     terminal.wait_for(&["since attaching"]);
     terminal.wait_for(&["figures begin"]);
-    terminal.wait_for(&["GPU0", " - busy"]);
+    terminal.wait_for(&["│ busy", " - "]);
     terminal.press("q");
     terminal.exit_status();
 

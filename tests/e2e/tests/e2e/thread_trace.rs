@@ -116,7 +116,7 @@ fn t_traces_the_chosen_kernel_or_names_the_flag() {
     ] {
         let mut terminal =
             Terminal::open(&scene, (80, 24), &[flag, "--", &scene.program("sdk_user"), "rounds", "100000"]);
-        terminal.wait_for(&[" narrow"]);
+        terminal.wait_for(&["│ narrow"]);
         terminal.press("jt");
         let shown = terminal.wait_for(&[&answer[..20]]);
         assert!(!shown.contains("cannot start"), "{shown}");

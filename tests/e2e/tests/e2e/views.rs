@@ -31,7 +31,7 @@ fn causes_and_the_timeline_of_a_running_program_and_after_its_end() {
     terminal.wait_for(&["gap 1 of the worst", "on GPU0, host"]);
     terminal.wait_for(&["in ", "250ms beta"]);
     terminal.press(".");
-    wait_until("the cursor on the kernel", || terminal.text().contains("\n250ms beta").then_some(()));
+    wait_until("the cursor on the kernel", || terminal.text().contains("│ 250ms beta").then_some(()));
 
     terminal.press("0\r70000\r\rend\r");
     terminal.wait_for(&["exited 0"]);
@@ -51,7 +51,7 @@ fn the_now_view_puts_the_missing_rank_first() {
     let job = crate::jobs::hung_job(&scene, &["--headless"]);
     let pid = job.wait_for("--attach ");
     let mut terminal = Terminal::open(&scene, SMALL, &["--attach", &pid]);
-    terminal.wait_for(&["! Waiting for rank 1"]);
+    terminal.wait_for(&["╭ Waiting for rank 1"]);
     terminal.press("3");
     // A rank that is slow to start is awaited too, so each must first have come as far as it will.
     for rank in ["rank 0", "rank 2"] {
@@ -59,7 +59,7 @@ fn the_now_view_puts_the_missing_rank_first() {
     }
     terminal.wait_for(&["!rank 1", "3/3", "load batch"]);
     let first = terminal.wait_for(&["rank", "/"]);
-    assert!(first.starts_with("!rank 1"), "{first}");
+    assert!(first.starts_with("│ !rank 1"), "{first}");
     assert!(first.contains("3/3"), "{first}");
     assert!(first.contains("load batch"), "{first}");
 }
@@ -90,17 +90,17 @@ fn no_colour_and_ascii_hold_in_every_view() {
     let mut scene = Scene::any();
     let file = repository().join("assets/demo.rocmtop").display().to_string();
     let usual = Terminal::open(&scene, SMALL, &[&file]);
-    usual.wait_for(&["µs"]);
+    usual.wait_for(&["■"]);
     assert!(usual.has_colour());
     let mut terminal =
         Terminal::open(scene.set("NO_COLOR", "1").set("LC_ALL", "C"), SMALL, &[&file, "--no-mouse"]);
     for (keys, text) in [
-        ("1", "Idle gaps"),
+        ("1", "kernel time"),
         ("\r", "Durations"),
         ("x2", "Why idle"),
         ("4n", "gap 1"),
         ("5", "by kind"),
-        ("?", "Keys"),
+        ("?", "Words in"),
     ] {
         terminal.press(keys);
         terminal.wait_for(&[text]);
@@ -124,11 +124,15 @@ fn real_kernel_names_differ_at_80_columns() {
     ];
     for path in names.map(required_trace) {
         let count = list(&scene.read(&[&path]), "kernels").len();
-        let terminal = Terminal::open(&scene, (80, 120), &[&path]);
+        let mut terminal = Terminal::open(&scene, (80, 140), &[&path]);
+        if terminal.wait_for(&["● file"]).contains("steady state") {
+            terminal.press("w");
+        }
+        terminal.wait_for(&["● file", "whole run"]);
         terminal.wait_for(&["? help"]);
         let screen = terminal.text();
-        let rows = screen.lines().skip_while(|line| !line.starts_with("Kernels (")).skip(1).take(count);
-        let shown: BTreeSet<String> = rows.map(|row| row.chars().skip(1).take(42).collect()).collect();
+        let rows = screen.lines().skip_while(|line| !line.starts_with("├ Kernels (")).skip(1).take(count);
+        let shown: BTreeSet<String> = rows.map(|row| row.chars().skip(2).take(32).collect()).collect();
         assert_eq!(shown.len(), count, "{screen}");
         assert!(
             shown.iter().filter(|name| name.contains(" #")).count() <= count / 10,
@@ -173,14 +177,14 @@ fn the_lines_that_launch_and_wait_are_named_live_and_in_the_recording() {
     terminal.wait_for(&[" in ", &read]);
 
     terminal.press("f");
-    terminal.wait_for(&["┌ on_demand", "of idle time"]);
+    terminal.wait_for(&["├ on_demand", "of idle time"]);
     terminal.wait_for(&["│", READ]);
     terminal.press("b");
-    terminal.wait_for(&["┌ on_demand", "250ms", "of GPU time"]);
+    terminal.wait_for(&["├ on_demand", "250ms", "of GPU time"]);
     terminal.wait_for(&["│", LAUNCH]);
     terminal.press("\rG");
     terminal.wait_for(&["all > main"]);
-    terminal.wait_for(&["┌ beta", "250ms"]);
+    terminal.wait_for(&["├ beta", "250ms"]);
     terminal.press("o");
     terminal.wait_for(&["taking operators with their shapes for 3 s"]);
     terminal.press("0\rend\r");
@@ -189,7 +193,7 @@ fn the_lines_that_launch_and_wait_are_named_live_and_in_the_recording() {
     assert_eq!(terminal.exit_status(), 0);
 
     let mut terminal = Terminal::open(&scene, size, &["run.rocmtop"]);
-    terminal.wait_for(&["fCode"]);
+    terminal.wait_for(&["f Code"]);
     terminal.press("f");
     terminal.wait_for(&["of idle time"]);
     terminal.press("bv");

@@ -24,7 +24,7 @@ use super::terminal::Screen;
 use super::theme::Appearance;
 use super::ui_state::{cycled, moved};
 use super::widgets::lines::{push_button, spread};
-use super::widgets::style::{CURRENT_TAB, FAINT, WARNING};
+use super::widgets::style::{CURRENT_TAB, FAINT, KEY, WARNING};
 
 const KEYS: &[Binding] = &[keys::QUIT, keys::BACK, keys::NEXT_VIEW, keys::MOVE, keys::SIDEWAYS, keys::ZOOM];
 /// Zooming in stops once no more than this many cycles are shown.
@@ -146,9 +146,15 @@ impl Inspector {
     pub fn draw(&mut self, frame: &mut Frame<'_>) {
         self.drawn.begin_frame();
         let has_warning = !self.analysis.warnings.is_empty() && self.page != Page::Warnings;
-        let [top, tabs, body, warning, bottom] =
-            Layout::vertical([Length(1), Length(1), Fill(1), Length(has_warning.into()), Length(1)])
-                .areas(frame.area());
+        let [top, tabs, body, _bottom_edge, warning, bottom] = Layout::vertical([
+            Length(1),
+            Length(1),
+            Fill(1),
+            Length(1),
+            Length(has_warning.into()),
+            Length(1),
+        ])
+        .areas(frame.area());
         self.draw_header(frame, top);
         self.draw_tabs(frame, tabs);
         self.draw_page(frame, body);
@@ -176,7 +182,7 @@ impl Inspector {
         for page in Page::ALL {
             let style = if page == self.page { CURRENT_TAB } else { Style::new() };
             let spans =
-                [Span::styled(page.key().to_string(), FAINT), Span::styled(format!("{page:?}"), style)];
+                [Span::styled(format!("{} ", page.key()), KEY), Span::styled(format!("{page:?}"), style)];
             push_button(&mut line, spans, Action::Show(page.key()), area, &mut self.drawn);
             line.push_span("  ");
         }

@@ -12,9 +12,12 @@ use rocmtop_recorder::report::percent;
 use rocmtop_recorder::thread_trace::{Analysis, Cost, Instruction, State, WaveRow};
 
 use crate::screen::drawn::Drawn;
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown};
-use crate::screen::widgets::lines::{draw_lines, draw_list, heading, spread};
-use crate::screen::widgets::sheet::{GUTTER, Sheet, bar};
+use crate::screen::widgets::lines::{draw_lines, draw_list, spread};
+use crate::screen::widgets::meters::bar;
+use crate::screen::widgets::panel::Panel;
+use crate::screen::widgets::sheet::{GUTTER, Sheet};
 use crate::screen::widgets::style::{FAINT, WARNING};
 
 /// The width of [`columns`].
@@ -104,7 +107,8 @@ pub fn draw_instructions(
     drawn: &mut Drawn,
 ) {
     let instructions = &analysis.instructions;
-    let [top, list, details] = Layout::vertical([Length(1), Fill(1), Length(3)]).areas(area);
+    let [upper, details] = Layout::vertical([Fill(1), Length(4)]).areas(area);
+    let area = Panel::inside(upper);
     let shows_source =
         area.width >= WIDTH_FOR_SOURCE && instructions.iter().any(|each| each.source.is_some());
     let source_column = |text: &str| {
@@ -112,7 +116,7 @@ pub fn draw_instructions(
     };
     let arrow = if order == Order::Address { "▲" } else { " " };
     let title = format!("{arrow}Address Instruction ({})", instructions.len());
-    draw_lines(frame, top, [heading(&title, &(source_column("Source") + &titles(order)), area.width)]);
+    Panel::new(title).right(source_column("Source") + &titles(order)).draw(frame, upper);
 
     let all_latency = analysis.latency();
     let line = |index: usize| {
@@ -121,21 +125,30 @@ pub fn draw_instructions(
         let figures = source_column(file) + &cost_columns(*cost, all_latency);
         Line::raw(spread(&format!("{address:#8x} {text}"), &figures, area.width))
     };
-    let selected = draw_list(frame, list, instructions.len(), selected, drawn, line);
+    let selected = draw_list(frame, area, instructions.len(), selected, drawn, line);
     let Some(Instruction { text, category, kernel, source, .. }) = instructions.get(selected) else { return };
     let facts = [
         format!("{text}  ({category})"),
         format!("in {}", kernel.as_deref().unwrap_or(format::UNKNOWN)),
         source.as_ref().map_or("no source line: compile with -g".into(), |source| format!("at {source}")),
     ];
-    draw_lines(frame, details, facts.map(|fact| Line::styled(format::fit(&fact, area.width.into()), FAINT)));
+    Panel::new("Selected").draw_with(
+        frame,
+        details,
+        facts.map(|fact| Line::styled(format::fit(&fact, area.width.into()), FAINT)),
+    );
 }
 
 pub fn categories(area: Rect, analysis: &Analysis) -> Sheet {
-    let bar_width = area.width / 4;
+    let width = Panel::inside(area).width;
+    let bar_width = width / 4;
     let row = |name: &str, part: u64, all: u64, figures: String| {
-        let name = spread(name, " ", area.width.saturating_sub(bar_width + FIGURES_WIDTH));
-        vec![Span::raw(name), bar(part as f64, all as f64, bar_width.into()), Span::raw(figures)]
+        let name = spread(name, " ", width.saturating_sub(bar_width + FIGURES_WIDTH));
+        vec![
+            Span::raw(name),
+            bar(part as f64, all as f64, bar_width.into(), colours::NEUTRAL),
+            Span::raw(figures),
+        ]
     };
     let mut sheet = Sheet::new(area);
     sheet.heading("Time by category", &titles(Order::Latency));
@@ -201,12 +214,16 @@ pub fn draw_waves(
     drawn: &mut Drawn,
 ) {
     const LABELS: &str = "SE  CU SIMD.slot ";
+    let area = Panel::new("Waves, over cycles").draw(frame, area);
     let [top, list, legend] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(area);
     let width = usize::from(area.width).saturating_sub(LABELS.len());
     draw_lines(
         frame,
         top,
-        [heading(&format!("{LABELS}{}", shown.start), &shown.end.to_string(), area.width)],
+        [Line::styled(
+            spread(&format!("{LABELS}{}", shown.start), &shown.end.to_string(), area.width),
+            FAINT,
+        )],
     );
     drawn.last_line = analysis.waves.len().saturating_sub(list.height.into());
     let lines = analysis.waves.iter().skip(scroll.min(drawn.last_line)).map(|wave| {
@@ -224,7 +241,7 @@ pub fn draw_waves(
 
 /// Charts of the waves on each shader engine, and of the counters in the trace.
 pub fn occupancy(area: Rect, analysis: &Analysis) -> Sheet {
-    let width = usize::from(area.width).saturating_sub(GUTTER).max(2);
+    let width = usize::from(Panel::inside(area).width).saturating_sub(GUTTER).max(2);
     let times = analysis
         .occupancy
         .iter()

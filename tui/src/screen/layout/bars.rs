@@ -14,7 +14,7 @@ use crate::screen::ui_state::Mode;
 use crate::screen::view::{Scene, View};
 use crate::screen::widgets::format;
 use crate::screen::widgets::lines::{push_button, spread};
-use crate::screen::widgets::style::{ALARM, FAINT, WARNING};
+use crate::screen::widgets::style::{ALARM, FAINT, GOOD, KEY, WARNING};
 use crate::state::probe_features;
 
 pub fn draw_header(frame: &mut Frame<'_>, area: Rect, Scene { ui, figures, context }: Scene<'_>) {
@@ -35,16 +35,19 @@ pub fn draw_header(frame: &mut Frame<'_>, area: Rect, Scene { ui, figures, conte
     if let Some(backend) = probe_features::short_backend_name(&figures.summary) {
         add(backend.into(), FAINT);
     }
-    add(context.status.clone(), Style::new().bold());
+    let light = match context.status.as_str() {
+        _ if context.is_starting => WARNING,
+        _ if !context.is_over => GOOD,
+        status if status.starts_with("exited") && status != "exited 0" => ALARM,
+        _ => Style::new(),
+    };
+    add(format!("● {}", context.status), light.bold());
     if context.why_no_data.is_none() {
         add(
             format!("{} {}", figures.period_label, format::duration(figures.summary.duration_ns as f64)),
             Style::new(),
         );
-        add(
-            format!("lost {}", figures.lost_events),
-            if figures.lost_events > 0 { ALARM } else { Style::new() },
-        );
+        add(format!("lost {}", figures.lost_events), if figures.lost_events > 0 { ALARM } else { FAINT });
     }
     let name = " rocmtop ".bold().reversed();
     let title_width = area.width.saturating_sub((name.width() + 1 + facts.width()) as u16);
@@ -107,7 +110,7 @@ fn hints(area: Rect, view: &dyn View, drawn: &mut Drawn) -> Line<'static> {
             break;
         }
         let Some(&(_, action)) = binding.keys.first() else { continue };
-        let spans = [binding.label.bold(), Span::styled(format!(" {}  ", binding.hint), FAINT)];
+        let spans = [Span::styled(binding.label, KEY), Span::styled(format!(" {}  ", binding.hint), FAINT)];
         push_button(&mut line, spans, action, area, drawn);
     }
     line

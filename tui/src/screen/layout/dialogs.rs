@@ -1,25 +1,37 @@
 //! The dialogs that can open over any view.
 
 use ratatui::Frame;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
+use rocmtop_recorder::Vendor;
 
 use crate::screen::drawn::Drawn;
 use crate::screen::help;
 use crate::screen::views::ViewEntry;
 use crate::screen::widgets::dialog::{self, labelled};
-use crate::screen::widgets::lines::draw_scrolled;
-use crate::screen::widgets::style::HEADING;
+use crate::screen::widgets::lines::{draw_scrolled, wrap};
+use crate::screen::widgets::style::{KEY, TITLE};
 
-pub fn draw_help(frame: &mut Frame<'_>, view: &ViewEntry, scroll: usize, drawn: &mut Drawn) {
+const HELP_WIDTH: usize = 84;
+const LABEL_WIDTH: usize = 14;
+
+pub fn draw_help(frame: &mut Frame<'_>, view: &ViewEntry, vendor: Vendor, scroll: usize, drawn: &mut Drawn) {
+    let width = HELP_WIDTH.min(usize::from(frame.area().width).saturating_sub(4));
     let mut lines = Vec::new();
-    for section in help::sections_in(view) {
+    for section in help::sections_in(view, vendor) {
         if !lines.is_empty() {
             lines.push(Line::default());
         }
-        lines.push(Line::styled(section.title, HEADING));
-        lines.extend(section.entries.into_iter().map(|entry| labelled(&entry.label, entry.text)));
+        lines.push(Line::styled(section.title, TITLE.underlined()));
+        for entry in section.entries {
+            let labels = std::iter::once(&*entry.label).chain(std::iter::repeat(""));
+            for (label, text) in labels.zip(wrap(&entry.text, width.saturating_sub(LABEL_WIDTH))) {
+                lines.push(Line::from(vec![
+                    Span::styled(format!("{label:<LABEL_WIDTH$}"), KEY),
+                    Span::raw(text),
+                ]));
+            }
+        }
     }
-    let width = lines.iter().map(Line::width).max().unwrap_or(0);
     let inside = dialog::draw_box(frame, "Help", width, lines.len());
     drawn.last_help_line = draw_scrolled(frame, inside, lines, scroll);
 }

@@ -6,11 +6,9 @@ mod tabs;
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Margin, Rect};
-use ratatui::style::Stylize;
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Style;
 use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Wrap};
-use rocmtop_recorder::text::printable;
 
 use super::controller::Controller;
 use super::drawn::Drawn;
@@ -19,6 +17,9 @@ use super::model::figures::Figures;
 use super::panels;
 use super::ui_state::Mode;
 use super::view::Scene;
+use super::widgets::lines::wrap;
+use super::widgets::panel::{Panel, take_top};
+use super::widgets::style::WARNING;
 
 /// A terminal with fewer lines than this has no tab bar.
 const MIN_HEIGHT_FOR_TABS: u16 = 12;
@@ -36,10 +37,11 @@ pub fn draw(
     let has_warning =
         !figures.summary.warnings.is_empty() && !view.lists_warnings() && context.why_no_data.is_none();
     let has_tabs = frame.area().height >= MIN_HEIGHT_FOR_TABS;
-    let [top, tab_bar, body, warning, bottom] = Layout::vertical([
+    let [top, tab_bar, body, _bottom_edge, warning, bottom] = Layout::vertical([
         Length(1),
         Length(has_tabs.into()),
         Fill(1),
+        Length(1),
         Length(has_warning.into()),
         Length(1),
     ])
@@ -54,7 +56,7 @@ pub fn draw(
         _ => view.draw(frame, body, scene, drawn),
     }
     match controller.ui.mode {
-        Mode::Help(scroll) => dialogs::draw_help(frame, controller.entry(), scroll, drawn),
+        Mode::Help(scroll) => dialogs::draw_help(frame, controller.entry(), figures.vendor, scroll, drawn),
         Mode::AskingToQuit => dialogs::draw_quit_question(frame),
         Mode::AskingToInject(pid) => dialogs::draw_injection_question(frame, pid),
         _ => {}
@@ -62,10 +64,19 @@ pub fn draw(
 }
 
 /// Explains why there is nothing to show, above the program's output.
-fn draw_no_data(frame: &mut Frame<'_>, area: Rect, reason: &str, context: &Context) {
-    let [explanation, output] = Layout::vertical([Length(8), Fill(1)]).areas(area);
-    let lines = vec!["Nothing has arrived.".bold().into(), Line::raw(format!("Why: {}.", printable(reason)))];
-    frame
-        .render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), explanation.inner(Margin::new(2, 1)));
-    panels::output::draw_tail(frame, output, context);
+fn draw_no_data(frame: &mut Frame<'_>, mut area: Rect, reason: &str, context: &Context) {
+    let (title, text) = if context.is_starting {
+        ("Starting", format!("So far, {reason}. Figures come with the program's first call to a GPU."))
+    } else {
+        ("Nothing has arrived", format!("Why: {reason}."))
+    };
+    let lines = wrap(&text, Panel::inside(area).width.into());
+    let height = if context.has_output() { 1 + lines.len() } else { usize::MAX };
+    let style = if context.is_starting { Style::new() } else { WARNING };
+    Panel::new(title).styled(style).draw_with(
+        frame,
+        take_top(&mut area, height),
+        lines.into_iter().map(Line::raw),
+    );
+    panels::output::draw_tail(frame, area, context);
 }

@@ -1,4 +1,6 @@
-//! The tab bar. It always names the view that is shown, and says as much of the others as fits.
+//! The tab bar. No title is cut: if there is no room for all, it scrolls with the view that is shown.
+
+use std::ops::Range;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -9,54 +11,50 @@ use crate::screen::drawn::Drawn;
 use crate::screen::keys::Action;
 use crate::screen::views::ViewEntry;
 use crate::screen::widgets::lines::push_button;
-use crate::screen::widgets::style::{CURRENT_TAB, FAINT};
+use crate::screen::widgets::style::{CURRENT_TAB, FAINT, KEY};
 
-/// A title that is cut shorter than this cannot be recognized, so it is left out.
-const SHORTEST_TITLE: usize = 3;
-const WIDE_GAP: &str = "   ";
+/// This is the room for a mark such as ` 5 more ›`.
+const MORE_WIDTH: usize = 8;
+const LESS: &str = "‹";
 
-#[derive(Clone, Copy)]
-struct Tab {
-    key: char,
-    /// Titles are ASCII, so a byte is a column.
-    title: &'static str,
+/// A tab has a space, its key, a space, its title and a space. Titles are ASCII, so a byte is a column.
+fn width(titles: &[&str]) -> usize {
+    titles.iter().map(|title| title.len() + 4).sum()
 }
 
-fn width(tabs: &[Tab], gap: &str) -> usize {
-    tabs.iter().map(|tab| 1 + tab.title.len() + gap.len()).sum::<usize>().saturating_sub(gap.len())
-}
-
-/// Makes the tabs fit in `columns`. The titles of all but the `current` one are cut, and then left out. If
-/// the keys alone are still too many, the first ones go until the current one is in sight.
-fn fit(tabs: &[Tab], current: char, columns: usize) -> Vec<Tab> {
-    let cut_to = |length: usize| -> Vec<Tab> {
-        let cut = |&Tab { key, title }: &Tab| Tab {
-            key,
-            title: if key == current { title } else { &title[..length.min(title.len())] },
-        };
-        tabs.iter().map(cut).collect()
+/// Returns the tabs that are shown in `columns`, which include the `current` one.
+fn window(titles: &[&str], current: usize, columns: usize) -> Range<usize> {
+    let fits = |first: usize, end: usize| {
+        let marks = usize::from(first > 0) + if end < titles.len() { MORE_WIDTH } else { 0 };
+        width(&titles[first..end]) + marks <= columns
     };
-    let longest = tabs.iter().map(|tab| tab.title.len()).max().unwrap_or(0);
-    if let Some(fitting) = (SHORTEST_TITLE..=longest).rev().map(cut_to).find(|cut| width(cut, " ") <= columns)
-    {
-        return fitting;
-    }
-    let mut keys = cut_to(0);
-    let current = keys.iter().position(|tab| tab.key == current).unwrap_or(0);
-    let first = (0..current).find(|&first| width(&keys[first..=current], " ") <= columns).unwrap_or(current);
-    keys.split_off(first)
+    let end_from =
+        |first: usize| (first + 1..=titles.len()).rfind(|&end| fits(first, end)).unwrap_or(first + 1);
+    // The tab after the current one is in sight too, so that it is clear where Tab leads.
+    let wanted_end = titles.len().min(current + 2);
+    let first = (0..current).find(|&first| end_from(first) >= wanted_end).unwrap_or(current);
+    first..end_from(first)
 }
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, views: &[&ViewEntry], current: char, drawn: &mut Drawn) {
-    let columns = usize::from(area.width);
-    let whole: Vec<_> = views.iter().map(|view| Tab { key: view.key, title: view.title }).collect();
-    let gap = if width(&whole, WIDE_GAP) + WIDE_GAP.len() <= columns { WIDE_GAP } else { " " };
+    let titles = Vec::from_iter(views.iter().map(|view| view.title));
+    let index = views.iter().position(|view| view.key == current).unwrap_or(0);
+    let shown = window(&titles, index, area.width.into());
     let mut line = Line::default();
-    for Tab { key, title } in fit(&whole, current, columns) {
-        let style = if key == current { CURRENT_TAB } else { Style::new() };
-        let spans = [Span::styled(key.to_string(), FAINT), Span::styled(title, style)];
-        push_button(&mut line, spans, Action::Show(key), area, drawn);
-        line.push_span(gap);
+    if shown.start > 0 {
+        let mark = [Span::styled(LESS, KEY), Span::default()];
+        push_button(&mut line, mark, Action::Show(views[shown.start - 1].key), area, drawn);
+    }
+    for ViewEntry { key, title, .. } in &views[shown.clone()] {
+        let styles = if *key == current { [CURRENT_TAB; 2] } else { [KEY, Style::new()] };
+        let spans =
+            [Span::styled(format!(" {key}"), styles[0]), Span::styled(format!(" {title} "), styles[1])];
+        push_button(&mut line, spans, Action::Show(*key), area, drawn);
+    }
+    if let Some(next) = views.get(shown.end) {
+        let mark =
+            [Span::styled(format!("{} more ", views.len() - shown.end), FAINT), Span::styled("›", KEY)];
+        push_button(&mut line, mark, Action::Show(next.key), area, drawn);
     }
     frame.render_widget(line, area);
 }
@@ -64,41 +62,17 @@ pub fn draw(frame: &mut Frame<'_>, area: Rect, views: &[&ViewEntry], current: ch
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    /// This has more views than the table does, as the table will.
-    const FIFTEEN: &str = "1Kernels sSteps 2Idle 3Now 4Timeline 5Split 6API 7Ranges 8GPUs 9Notes 0Output cCounters \
-                           fStacks oOperators mMemory";
-
-    fn bar(current: char, columns: usize) -> String {
-        let tab = |word: &'static str| Tab { key: word.chars().next().unwrap(), title: &word[1..] };
-        let tabs: Vec<_> = FIFTEEN.split(' ').map(tab).collect();
-        let words: Vec<_> =
-            fit(&tabs, current, columns).iter().map(|tab| format!("{}{}", tab.key, tab.title)).collect();
-        words.join(" ")
-    }
+    use crate::screen::views::VIEWS;
 
     #[test]
-    fn fifteen_views_fit_in_80_columns_with_the_start_of_each_title() {
-        assert_eq!(
-            bar('o', 80),
-            "1Ker sSte 2Idl 3Now 4Tim 5Spl 6API 7Ran 8GPU 9Not 0Out cCou fSta oOperators mMem"
-        );
-        for word in FIFTEEN.split(' ') {
-            let bar = bar(word.chars().next().unwrap(), 80);
-            assert!(
-                bar.len() <= 80
-                    && bar.contains(word)
-                    && bar.split(' ').filter(|tab| tab.len() >= 4).count() == 15,
-                "{bar}"
-            );
+    fn the_current_tab_is_in_sight_and_the_bar_fits() {
+        let titles = Vec::from_iter(VIEWS.iter().map(|view| view.title));
+        for current in 0..titles.len() {
+            let shown = window(&titles, current, 80);
+            assert!(shown.contains(&current) && shown.len() >= 6, "{shown:?}");
+            assert!(width(&titles[shown]) < 80);
+            assert_eq!(window(&titles, current, width(&titles)), 0..titles.len());
+            assert_eq!(window(&titles, current, 3), current..current + 1);
         }
-    }
-
-    #[test]
-    fn titles_are_cut_no_more_than_they_must_be_and_the_current_one_stays_in_sight() {
-        assert_eq!(bar('1', FIFTEEN.len()), FIFTEEN);
-        assert_eq!(bar('1', FIFTEEN.len() - 1), FIFTEEN.replace("Operators", "Operator"));
-        assert_eq!(bar('4', 40), "1 s 2 3 4Timeline 5 6 7 8 9 0 c f o m");
-        assert_eq!(bar('m', 12), "f o mMemory");
     }
 }

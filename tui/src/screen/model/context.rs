@@ -49,6 +49,8 @@ pub struct Context {
     pub can_record: bool,
     pub program_is_running: bool,
     pub why_no_data: Option<String>,
+    /// There is no data because the launched program has not used a GPU yet, which is no fault.
+    pub is_starting: bool,
     pub recording: Option<RecordingProgress>,
     /// The last lines of a launched program's output.
     pub output: Option<Vec<String>>,
@@ -91,6 +93,10 @@ impl Context {
         replace_if_different(&mut self.hides_typing, hides_typing)
     }
 
+    pub fn has_output(&self) -> bool {
+        self.output.iter().flatten().any(|line| !line.is_empty())
+    }
+
     /// The figures by code, once they have been built for this topic.
     pub fn code_figures(&self, topic: &Topic) -> Option<&CodeFigures> {
         self.code.as_ref().filter(|code| code.topic == *topic)
@@ -110,6 +116,7 @@ impl Context {
         let has_begun = !hub.session().processes.is_empty() || hub.program().is_some();
         self.program_is_running = hub.program_is_running();
         self.has_stacks = hub.session().processes.iter().any(|process| process.tallies.stacks.is_some());
+        self.is_starting = hub.is_program_starting();
         self.is_live = matches!(subject, Subject::Live(_));
         self.is_over = hub.profile().is_from_files || (has_begun && running == 0 && !self.program_is_running);
         self.can_record = self.is_live && !self.is_over;
@@ -122,6 +129,7 @@ impl Context {
             (_, Some(status)) => format!("exited {status}"),
             _ if self.is_over => "ended".into(),
             (Subject::Demo, _) => "playing".into(),
+            _ if self.is_starting => "starting".into(),
             _ if running == 0 => "waiting".into(),
             _ if running == 1 => "live".into(),
             _ => format!("{running} live"),

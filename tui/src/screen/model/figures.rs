@@ -1,15 +1,22 @@
 //! The figures of one period. A pause freezes them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use rocmtop_protocol::{GpuIndex, OwnCounter};
-use rocmtop_recorder::Session;
+use foldhash::HashMap;
+use rocmtop_protocol::{CounterStats, GpuIndex, OwnCounter, SENSOR_PREFIX};
 use rocmtop_recorder::report::{Scope, Steady, Summary};
 use rocmtop_recorder::session::{Liveness, SessionProcess};
+use rocmtop_recorder::{Session, Vendor};
 
 use super::hardware_counters::HardwareCounters;
+use super::kernel_facts::KernelFacts;
 use crate::state::live::{BusyBin, Live, OmittedKernels, counters};
 use crate::state::profile::Profile;
+use crate::system::machine::Device;
+
+/// These many kernels fill a tall screen.
+const KERNELS_WITH_FACTS: usize = 40;
 
 /// The time that the figures cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,12 +41,14 @@ impl Period {
 
 /// The probe's own counters for one GPU. They have their latest values while a process runs. After that, the
 /// first two have their peaks, and the rates their means.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Gauges {
     pub memory_bytes: Option<f64>,
     pub in_flight: Option<f64>,
     pub launches_per_second: Option<f64>,
     pub copied_per_second: Option<f64>,
+    /// What a recording says of the sensors, and what the probes say of the memory's size.
+    pub recorded: Device,
 }
 
 impl Gauges {
@@ -60,7 +69,26 @@ impl Gauges {
                 live.recent_rate(session, gpu, counter.name())
             }
         };
+        let sensor = |name: &str, is_level: bool| {
+            let figure: fn(&CounterStats) -> f64 = match (is_over, is_level) {
+                (false, _) => |stats| stats.last,
+                (true, true) => |stats| stats.max,
+                (true, false) => |stats| stats.sum / stats.samples as f64,
+            };
+            let name = format!("{SENSOR_PREFIX}{name}");
+            let of_process = |process| counters::sum_over([process].into_iter(), session, gpu, &name, figure);
+            session.processes.iter().find_map(of_process)
+        };
         Self {
+            recorded: Device {
+                memory_used_bytes: sensor("memory_used_bytes", true),
+                memory_total_bytes: session.memory_size(gpu).map(|bytes| bytes as f64),
+                power_watts: sensor("power_watts", false),
+                power_cap_watts: sensor("power_limit_watts", true),
+                celsius: sensor("temperature_celsius", false),
+                clock_hertz: sensor("clock_hertz", false),
+                ..Device::default()
+            },
             memory_bytes: level(OwnCounter::MemoryHeld),
             in_flight: level(OwnCounter::KernelsInFlight),
             launches_per_second: rate(OwnCounter::LaunchRate),
@@ -91,6 +119,9 @@ pub struct Figures {
     pub hardware: HardwareCounters,
     /// The events that were lost in the whole run, whatever the period.
     pub lost_events: u64,
+    /// This has the longest kernels, and those that [`Figures::add_kernel_facts`] has been given.
+    pub kernel_facts: HashMap<Arc<str>, KernelFacts>,
+    pub vendor: Vendor,
 }
 
 impl Figures {
@@ -120,7 +151,11 @@ impl Figures {
         profile.add_steps_to(&mut summary);
         let is_whole_run = period != Period::Recent;
         let is_over = profile.is_from_files || session.live_processes().next().is_none();
-        Self {
+        let longest =
+            Vec::from_iter(summary.kernels.iter().take(KERNELS_WITH_FACTS).map(|row| row.name.clone()));
+        let mut figures = Self {
+            kernel_facts: HashMap::default(),
+            vendor: session.vendor(),
             omitted_kernels,
             period_label,
             is_whole_run,
@@ -136,7 +171,20 @@ impl Figures {
                 .map(|process| process.tallies.lost)
                 .fold(0, u64::saturating_add),
             summary,
+        };
+        figures.add_kernel_facts(profile, &longest);
+        figures
+    }
+
+    /// Returns true if any of these kernels had no facts before.
+    pub fn add_kernel_facts(&mut self, profile: &Profile, kernels: &[Arc<str>]) -> bool {
+        let known = self.kernel_facts.len();
+        for name in kernels {
+            if !self.kernel_facts.contains_key(name) {
+                self.kernel_facts.extend(KernelFacts::of(profile, name).map(|facts| (name.clone(), facts)));
+            }
         }
+        self.kernel_facts.len() > known
     }
 }
 

@@ -5,5 +5,6 @@ pub mod context;
 pub mod figures;
 pub mod hardware_counters;
 pub mod kernel_details;
+pub mod kernel_facts;
 pub mod table;
 mod terminal_text;

@@ -7,16 +7,19 @@ use std::time::Duration;
 use anyhow::Result;
 use crossterm::event::{Event, KeyCode, KeyEventKind, MouseEventKind};
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Layout;
 use ratatui::text::Line;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::page::Page;
 use super::app::Ending;
+use super::drawn::Drawn;
 use super::keys::{self, Action, Key};
 use super::terminal::{self, Screen};
 use super::theme::Appearance;
-use super::widgets::lines::{draw_scrolled, spread};
+use super::widgets::lines::spread;
+use super::widgets::panel::Panel;
 use super::widgets::style::{CURRENT_TAB, FAINT};
 use crate::outside::{Look, Watcher};
 
@@ -111,9 +114,8 @@ impl State<'_> {
     }
 
     fn draw(&mut self, frame: &mut Frame<'_>) {
-        let [top, body, bottom] =
-            Layout::vertical([Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)])
-                .areas(frame.area());
+        let [top, body, _bottom_edge, bottom] =
+            Layout::vertical([Length(1), Fill(1), Length(1), Length(1)]).areas(frame.area());
         let status = match self {
             Self { has_ended: true, .. } => "the process has ended ",
             Self { is_paused: true, .. } => "paused ",
@@ -121,19 +123,15 @@ impl State<'_> {
         };
         let title = format!(" rocmtop  process {}, from outside", self.pid);
         frame.render_widget(Line::styled(spread(&title, status, top.width), CURRENT_TAB), top);
-        let lines = match &self.look {
+        match &self.look {
             Some(look) => {
-                let page = Page {
-                    look,
-                    reason: self.reason,
-                    columns: body.width,
-                    shows_libraries: self.shows_libraries,
-                };
-                page.lines()
+                let (columns, mut drawn) = (Panel::inside(body).width, Drawn::default());
+                let page = Page { look, reason: self.reason, columns, shows_libraries: self.shows_libraries };
+                page.sheet().draw(frame, body, self.scroll, &mut drawn);
+                self.last_line = drawn.last_line;
             }
-            None => vec![Line::styled("Looking…", FAINT)],
-        };
-        self.last_line = draw_scrolled(frame, body, lines, self.scroll);
+            None => Panel::new("").draw_with(frame, body, [Line::styled("Looking…", FAINT)]),
+        }
         let frames = if self.shows_libraries { "own code only" } else { "libraries' frames" };
         let hints = format!("q quit  ↑↓ scroll  {} pause  u {frames}", keys::PAUSE.label);
         frame.render_widget(Line::styled(hints, FAINT), bottom);

@@ -1,6 +1,5 @@
 //! Lays a look out in lines. Each is safe to print, and no wider than the page.
 
-use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use rocmtop_protocol::FrameKind;
@@ -23,11 +22,11 @@ pub struct Page<'a> {
 
 impl Page<'_> {
     pub fn text(&self) -> String {
-        self.lines().iter().map(|line| line.to_string().trim_end().to_owned() + "\n").collect()
+        self.sheet().into_lines().iter().map(|line| line.to_string().trim_end().to_owned() + "\n").collect()
     }
 
-    pub(super) fn lines(&self) -> Vec<Line<'static>> {
-        let mut sheet = Sheet::new(Rect::new(0, 0, self.columns, 1));
+    pub(super) fn sheet(&self) -> Sheet {
+        let mut sheet = Sheet::of_width(self.columns);
         if let Some(reason) = self.reason {
             reason.lines().for_each(|line| sheet.text(line, 0, WARNING));
         }
@@ -50,7 +49,7 @@ impl Page<'_> {
         for process in &self.look.processes {
             self.add_process(&mut sheet, process);
         }
-        sheet.into_lines()
+        sheet
     }
 
     fn width(&self) -> usize {

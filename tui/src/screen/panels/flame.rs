@@ -2,18 +2,21 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::{Color, Style};
-use ratatui::text::Line;
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
 use rocmtop_protocol::{Frame as StackFrame, FrameKind};
 use rocmtop_recorder::abbreviate;
 use rocmtop_recorder::frames::{is_own, label, module_class};
+use rocmtop_recorder::kinds::{COLLECTIVE, kind_of, kind_of_operator};
 use rocmtop_recorder::report::percent;
 use unicode_width::UnicodeWidthStr;
 
 use super::flame_cursor::Flame;
 use super::stacks::chain;
 use crate::screen::drawn::{Click, Drawn};
+use crate::screen::model::code::Weight;
 use crate::screen::model::code::graph::{Item, Node};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown};
 use crate::screen::widgets::lines::spread;
 use crate::screen::widgets::style::{FAINT, SELECTED};
@@ -23,42 +26,28 @@ const MAX_DEPTH: usize = 1 << 16;
 /// A narrower cell has no label, since none could be recognized.
 const MIN_LABEL_WIDTH: usize = 3;
 
-/// What sort of thing a cell stands for, which gives it its colour.
+/// What most of a cell's time is: a kind of kernel, or a cause of idle time.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Own,
-    Module,
-    Operator,
-    /// A kernel, or a call of the GPU's runtime.
-    Gpu,
-    /// Garbage collection, or waiting for the GIL.
-    Interpreter,
-    Other,
+struct Tint {
+    name: &'static str,
+    colour: Color,
 }
 
-impl Role {
-    pub fn of(item: &Item) -> Self {
-        let is_interpreter = |frame: &StackFrame| {
-            frame.is_state(StackFrame::GARBAGE_COLLECTION) || frame.is_state(StackFrame::WAITING_FOR_GIL)
-        };
-        match item {
-            Item::Frame(frame) if frame.kind == FrameKind::Operator => Self::Operator,
-            Item::Frame(frame) if module_class(frame).is_some() => Self::Module,
-            Item::Frame(frame) if is_own(frame) => Self::Own,
-            Item::Frame(frame) if is_interpreter(frame) => Self::Interpreter,
-            Item::Kernel(_) | Item::Call(_) | Item::Launch => Self::Gpu,
-            Item::Frame(_) | Item::NoStack => Self::Other,
-        }
-    }
-
-    pub fn colour(self) -> Color {
-        match self {
-            Self::Own => Color::Green,
-            Self::Module => Color::Cyan,
-            Self::Operator => Color::LightBlue,
-            Self::Gpu => Color::Yellow,
-            Self::Interpreter => Color::LightRed,
-            Self::Other => Color::DarkGray,
+impl Tint {
+    /// `kind` is that of the innermost operator above the item, if its name tells.
+    fn of_leaf(item: Option<&Item>, weight: Weight, kind: Option<&'static str>) -> Self {
+        let cause = |name| Self { name, colour: colours::of_cause(name) };
+        let of_kind = |name| Self { name, colour: colours::of_kind(name) };
+        match (item, weight) {
+            (Some(Item::Kernel(name)), _) => match kind_of(name) {
+                COLLECTIVE => of_kind(COLLECTIVE),
+                by_name => of_kind(kind.unwrap_or(by_name)),
+            },
+            (Some(Item::Call(name)), _) => cause(colours::cause_of_call(name)),
+            (Some(Item::Launch), _) => cause("launch"),
+            (Some(Item::Frame(_)), Weight::Idle) => cause("host"),
+            (_, Weight::Idle) => cause("unknown"),
+            (_, Weight::Gpu) => of_kind(kind.unwrap_or("other")),
         }
     }
 }
@@ -74,6 +63,7 @@ struct Cell {
     depth: usize,
     x: u16,
     width: u16,
+    tint: Tint,
 }
 
 /// The cells of a node and of everything below it.
@@ -87,22 +77,61 @@ pub struct Cells<'a> {
 impl<'a> Cells<'a> {
     pub fn lay_out(flame: Flame<'a>, top: Node, width: u16) -> Self {
         let mut all = Self { flame, top, width, cells: Vec::new() };
-        let mut pending = vec![(top, 0)];
-        while let Some((node, mut from_ns)) = pending.pop() {
-            all.add(Some(node), node.depth, from_ns, flame.ns(node));
-            let mut narrow_ns = 0_u64;
+        // Each node comes after its parent, with the parent's index, its own start and the kind of the operator above it.
+        let mut nodes = vec![(top, 0, 0_u64, None)];
+        let (mut tints, mut narrow) = (Vec::new(), Vec::new());
+        while let Some(&(node, _, mut from_ns, kind)) = nodes.get(tints.len()) {
+            let item = flame.graph.item(node);
+            let kind = match item {
+                Some(Item::Frame(frame)) if frame.kind == FrameKind::Operator => {
+                    frame.function.as_deref().and_then(kind_of_operator)
+                }
+                _ => kind,
+            };
+            let (mut own_ns, mut narrow_ns) = (flame.ns(node), 0_u64);
             for child in flame.children(node) {
                 let ns = flame.ns(child);
+                own_ns = own_ns.saturating_sub(ns);
                 if u128::from(ns) * u128::from(width) >= flame.ns(top).into() {
-                    pending.push((child, from_ns));
+                    nodes.push((child, tints.len(), from_ns, kind));
                     from_ns = from_ns.saturating_add(ns);
                 } else {
                     narrow_ns = narrow_ns.saturating_add(ns);
                 }
             }
-            all.add(None, node.depth + 1, from_ns, narrow_ns);
+            tints.push((own_ns, Tint::of_leaf(item, flame.weight, kind)));
+            narrow.push((from_ns, narrow_ns));
+        }
+        // A node takes the tint of its widest child, unless it has more time in itself.
+        for (index, &(node, parent, from_ns, _)) in nodes.iter().enumerate().rev() {
+            let (ns, tint) = (flame.ns(node), tints[index].1);
+            if ns > tints[parent].0 {
+                tints[parent] = (ns, tint);
+            }
+            all.add(Some(node), node.depth, (from_ns, ns), tint);
+            all.add(None, node.depth + 1, narrow[index], tint);
         }
         all
+    }
+
+    /// Names the colours on the right of `line`, the widest first, as many as fit in half of it.
+    pub fn draw_legend(&self, frame: &mut Frame<'_>, line: Rect) {
+        let mut cells = Vec::from_iter(&self.cells);
+        cells.sort_by_key(|cell| std::cmp::Reverse(cell.width));
+        let (mut legend, mut named) = (Line::default(), Vec::new());
+        for Cell { tint, .. } in cells {
+            if !named.contains(tint)
+                && legend.width() + tint.name.len() + 4 <= usize::from(line.width) * 2 / 3
+            {
+                legend.extend([
+                    " ■".fg(tint.colour).not_dim(),
+                    Span::styled(format!(" {} ", tint.name), FAINT),
+                ]);
+                named.push(*tint);
+            }
+        }
+        let width = legend.width() as u16;
+        frame.render_widget(legend, Rect { x: line.right() - width, width, ..line });
     }
 
     fn column(&self, ns: u64) -> u16 {
@@ -110,11 +139,11 @@ impl<'a> Cells<'a> {
         ((share * f64::from(self.width)).round() as u16).min(self.width)
     }
 
-    fn add(&mut self, node: Option<Node>, depth: usize, from_ns: u64, ns: u64) {
+    fn add(&mut self, node: Option<Node>, depth: usize, (from_ns, ns): (u64, u64), tint: Tint) {
         let x = self.column(from_ns);
         let width = self.column(from_ns.saturating_add(ns)) - x;
         if width > 0 {
-            self.cells.push(Cell { node, depth, x, width });
+            self.cells.push(Cell { node, depth, x, width, tint });
         }
     }
 
@@ -171,11 +200,12 @@ impl<'a> Cells<'a> {
                 frame.render_widget(Line::styled("░".repeat(cell.width.into()), FAINT), area);
                 continue;
             };
-            let colour = graph.item(node).map_or(Role::Other, Role::of).colour();
+            let is_library = matches!(graph.item(node), Some(Item::Frame(frame)) if is_of_library(frame));
             let (edge, style) = match &matches {
                 _ if node == selected => ('>', SELECTED.bold()),
                 Some(matches) if !graph.is_match(node, matches) => ('▏', FAINT),
-                _ => ('▏', Style::new().fg(colour).reversed()),
+                _ if is_library => ('▏', Style::new().fg(cell.tint.colour)),
+                _ => ('▏', Style::new().fg(cell.tint.colour).reversed().underlined()),
             };
             frame.render_widget(
                 Line::styled(format!("{edge}{}", self.text(node, cell.width - 1)), style),
@@ -209,6 +239,11 @@ impl<'a> Cells<'a> {
         let fitting = figures.iter().find(|figures| label.width() + figures.width() <= room);
         spread(&label, fitting.map_or("", String::as_str), width)
     }
+}
+
+/// A library's frame is not filled with its colour, so that the user's own stand out.
+fn is_of_library(frame: &StackFrame) -> bool {
+    matches!(frame.kind, FrameKind::Native | FrameKind::Python) && !is_own(frame)
 }
 
 /// A function's name, or a module's class.

@@ -1,45 +1,37 @@
-//! The box under a flame graph, which tells all about the selected frame and explains the colours.
+//! The box under a flame graph, which tells all about the selected frame.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Padding, Paragraph, Wrap};
+use ratatui::style::Stylize;
+use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Wrap};
 use rocmtop_protocol::{Frame as StackFrame, FrameKind};
 use rocmtop_recorder::frames::{inputs_text, is_own, module_class};
 use rocmtop_recorder::report::percent;
 use rocmtop_recorder::text::{printable, short_name};
 use unicode_width::UnicodeWidthStr;
 
-use super::flame::Role;
 use super::flame_cursor::Flame;
 use crate::screen::model::code::Weight;
 use crate::screen::model::code::graph::{Item, Node};
 use crate::screen::model::context::Context;
 use crate::screen::widgets::format::{self, or_unknown};
-use crate::screen::widgets::style::{FAINT, WARNING};
+use crate::screen::widgets::panel::Panel;
+use crate::screen::widgets::style::FAINT;
 
-/// `status` goes into the bottom border, where it takes the legend's place if need be.
-pub fn draw(
-    frame: &mut Frame<'_>,
-    area: Rect,
-    flame: Flame<'_>,
-    node: Node,
-    status: &str,
-    context: &Context,
-) {
+pub fn draw(frame: &mut Frame<'_>, area: Rect, flame: Flame<'_>, node: Node, context: &Context) {
     let Flame { graph, weight } = flame;
     let item = graph.item(node);
     let share = or_unknown(percent(flame.ns(node), flame.ns(graph.root())), format::percent);
     let time = format::estimate(flame.ns(node), graph.is_estimated(node, weight));
-    let figures = format!(" {time}, {share} of {} ", weight.name());
+    let figures = format!("{time}, {share} of {}", weight.name());
     let name = match item {
         None => "all".into(),
         Some(Item::Frame(frame)) => frame.function.clone().unwrap_or("?".into()),
         Some(Item::Kernel(name)) => short_name(name),
         Some(item) => item.label(),
     };
-    let title = format::fit(&name, usize::from(area.width).saturating_sub(figures.width() + 5));
+    let title = format::fit(&name, usize::from(area.width).saturating_sub(figures.width() + 6));
 
     let width = usize::from(area.width).saturating_sub(4);
     let mut lines = vec![Line::styled(format::fit(&facts(flame, node), width), FAINT)];
@@ -55,16 +47,8 @@ pub fn draw(
         _ => {}
     }
 
-    let status = if status.is_empty() { String::new() } else { format!(" {status} ") };
-    let block = Block::bordered()
-        .border_style(FAINT)
-        .title_style(Style::new().not_dim())
-        .padding(Padding::horizontal(1))
-        .title(format!(" {title} ").bold())
-        .title(Line::from(figures.bold()).right_aligned())
-        .title_bottom(legend(weight, width.saturating_sub(status.width())))
-        .title_bottom(Line::styled(status, WARNING).right_aligned());
-    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }).block(block), area);
+    let inside = Panel::new(title).right(figures).draw(frame, area);
+    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), inside);
 }
 
 fn description(item: &Item) -> &'static str {
@@ -143,23 +127,4 @@ pub fn how_to_get_shapes(context: &Context) -> &'static str {
     } else {
         "A run that is launched with --operators has all operators' shapes."
     }
-}
-
-/// Names as many of the colours as fit.
-fn legend(weight: Weight, width: usize) -> Line<'static> {
-    let roles = [
-        (Role::Own, "your code"),
-        (Role::Module, "nn.Module"),
-        (Role::Operator, "operator"),
-        (Role::Gpu, if weight == Weight::Gpu { "kernel" } else { "GPU call" }),
-        (Role::Other, "library"),
-    ];
-    let mut line = Line::default();
-    for (role, name) in roles {
-        if line.width() + name.len() + 4 > width {
-            break;
-        }
-        line.extend([" █ ".fg(role.colour()), Span::styled(format!("{name} "), FAINT)]);
-    }
-    line
 }

@@ -2,7 +2,7 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use rocmtop_protocol::FrameKind;
 use rocmtop_recorder::frames::inputs_text;
@@ -12,9 +12,12 @@ use unicode_width::UnicodeWidthStr;
 use crate::screen::drawn::{Click, Drawn};
 use crate::screen::model::code::HotRow;
 use crate::screen::model::context::Context;
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown};
-use crate::screen::widgets::lines::{draw_lines, draw_with_heading, heading, spread};
-use crate::screen::widgets::sheet::{Sheet, bar};
+use crate::screen::widgets::lines::spread;
+use crate::screen::widgets::meters::bar;
+use crate::screen::widgets::panel::Panel;
+use crate::screen::widgets::sheet::Sheet;
 use crate::screen::widgets::style::{FAINT, SELECTED};
 
 /// From this width on, a row's source text or shapes are beside its name, and not below it.
@@ -26,6 +29,9 @@ pub struct HotList<'a> {
     pub rows: &'a [HotRow],
     /// The time of which the shares are given.
     pub all_ns: u64,
+    pub share_title: &'a str,
+    /// This is the colour of the bars, if all of that time is of one kind.
+    pub colour: Option<Color>,
     pub context: &'a Context,
 }
 
@@ -36,11 +42,11 @@ impl HotList<'_> {
 
     fn columns(&self, [calls, mean, share, time]: [String; 4]) -> String {
         let counts = if self.has_calls() { format!("{calls:>7}{mean:>7}") } else { String::new() };
-        format!("{counts}{share:>7}{time:>8}")
+        format!("{share:>7}{counts}{time:>8}")
     }
 
     fn titles(&self) -> String {
-        self.columns(["Calls", "Mean", "Share", "Time"].map(Into::into))
+        self.columns(["Calls", "Mean", self.share_title, "Time"].map(Into::into))
     }
 
     /// A line's source text, or an operator's shapes.
@@ -60,15 +66,15 @@ impl HotList<'_> {
             or_unknown(percent(row.ns, self.all_ns), format::percent),
             format::estimate(row.ns, row.estimated),
         ]);
-        let bar_width = width / 8;
+        let bar_width = (width / 8).max(9);
         let room = width.saturating_sub(bar_width + figures.width() as u16);
-        let is_one_line = width >= ONE_LINE_WIDTH;
+        let text = self.text_of(row);
+        let is_one_line = width >= ONE_LINE_WIDTH && !text.is_empty();
         let name_width = match is_one_line {
             true if self.has_calls() => room / 3,
             true => room / 2,
             false => room,
         };
-        let text = self.text_of(row);
         let style = if row.frame.is_some() { Style::new() } else { FAINT };
         let mut first =
             Line::from(Span::styled(spread(&format!("{marker}{}", row.name), " ", name_width), style));
@@ -76,7 +82,10 @@ impl HotList<'_> {
             let text = format::fit_start(&text, usize::from(room - name_width).saturating_sub(2));
             first.push_span(Span::styled(spread(&format!(" {text}"), " ", room - name_width), FAINT));
         }
-        first.extend([bar(row.ns as f64, self.all_ns as f64, bar_width.into()), Span::raw(figures)]);
+        first.extend([
+            bar(row.ns as f64, self.all_ns as f64, bar_width.into(), self.colour.unwrap_or(colours::NEUTRAL)),
+            Span::raw(figures),
+        ]);
         let second = (!is_one_line && !text.is_empty())
             .then(|| Line::styled(format::fit_start(&format!("    {text}"), width.into()), FAINT));
         let rates = row.rates.as_ref().map(|rates| {
@@ -103,13 +112,13 @@ impl HotList<'_> {
     pub fn draw_aside(&self, frame: &mut Frame<'_>, area: Rect) {
         let mut lines = Vec::new();
         for row in self.rows {
-            let own = self.lines_of(row, "", area.width);
+            let own = self.lines_of(row, "", Panel::inside(area).width);
             if lines.len() + own.len() >= area.height.into() {
                 break;
             }
             lines.extend(own);
         }
-        draw_with_heading(frame, area, heading(self.title, &self.titles(), area.width), lines);
+        Panel::new(self.title).right(self.titles()).draw_with(frame, area, lines);
     }
 
     /// Draws `shown`, which are some of the rows, scrolled so that the `selected` one of them is in sight.
@@ -122,7 +131,7 @@ impl HotList<'_> {
         drawn: &mut Drawn,
     ) {
         let title = format!("{} ({})", self.title, shown.len());
-        draw_lines(frame, area, [heading(&title, &self.titles(), area.width)]);
+        let area = Panel::new(title).right(self.titles()).draw(frame, area);
         let lines_of = |index: usize| {
             let mut lines =
                 self.lines_of(shown[index], if index == selected { ">" } else { " " }, area.width);
@@ -138,12 +147,12 @@ impl HotList<'_> {
         let mut used = 0;
         let fits = |&index: &usize| {
             used += lines_of(index).len();
-            used < area.height.into()
+            used <= area.height.into()
         };
         let first = (0..shown.len().min(selected + 1)).rev().take_while(fits).last().unwrap_or(selected);
         let lines =
             (first..shown.len()).flat_map(|index| lines_of(index).into_iter().map(move |line| (index, line)));
-        for (row, (index, line)) in area.rows().skip(1).zip(lines) {
+        for (row, (index, line)) in area.rows().zip(lines) {
             frame.render_widget(line, row);
             drawn.on_click(row, Click::Row(shown[index].key.clone()));
         }

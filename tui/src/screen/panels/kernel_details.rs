@@ -1,29 +1,32 @@
 //! A kernel's page: its times, its resources, the code that launches it, its history and its launch shapes.
 
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
+use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Span;
 use rocmtop_protocol::Timing;
-use rocmtop_recorder::abbreviate;
 use rocmtop_recorder::chips::Residency;
-use rocmtop_recorder::report::ShapeRow;
 use rocmtop_recorder::report::hardware::counter_text;
+use rocmtop_recorder::report::{Launch, ShapeRow};
+use rocmtop_recorder::{Vendor, abbreviate};
 
 use super::hot_rows::HotList;
 use crate::screen::model::code::{Topic, Weight};
 use crate::screen::model::context::Context;
 use crate::screen::model::kernel_details::KernelDetails;
+use crate::screen::view::Scene;
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown, time};
 use crate::screen::widgets::lines::{bins_of_column, spread};
 use crate::screen::widgets::sheet::{GUTTER, Sheet};
 use crate::state::live::KernelHistory;
 
-pub fn sheet(area: Rect, kernel: &KernelDetails, context: &Context) -> Sheet {
+pub fn sheet(area: Rect, kernel: &KernelDetails, Scene { figures, context, .. }: Scene<'_>) -> Sheet {
+    let (vendor, colour) = (figures.vendor, colours::of_kind(kernel.kind));
     let mut sheet = Sheet::new(area);
     let timing = &kernel.timing;
     let about = format!("  {}, whole run", kernel.kind);
     sheet.heading(
-        &abbreviate::alone(&kernel.name, usize::from(area.width).saturating_sub(about.len())),
+        &abbreviate::alone(&kernel.name, usize::from(sheet.width).saturating_sub(about.len())),
         &about,
     );
     if let Some([p50, p90, p99]) = timing.quantiles([0.5, 0.9, 0.99]).map(|values| values.map(time)) {
@@ -33,16 +36,16 @@ pub fn sheet(area: Rect, kernel: &KernelDetails, context: &Context) -> Sheet {
             "time",
             format!("{} in {calls} calls; p50 {p50}, p90 {p90}, p99 {p99}", time(timing.total_ns)),
         );
-        add_resources(&mut sheet, kernel);
+        add_resources(&mut sheet, kernel, vendor);
         add_launchers(&mut sheet, kernel, usize::from(area.height / 8).clamp(3, 6), context);
         add_counters(&mut sheet, kernel);
-        let chart_width = usize::from(area.width).saturating_sub(GUTTER).max(2);
+        let chart_width = usize::from(sheet.width).saturating_sub(GUTTER).max(2);
         let chart_height = usize::from(area.height / 10).clamp(2, 5);
         sheet.heading("Durations", "");
-        add_histogram(&mut sheet, timing, chart_width, chart_height + 1);
+        add_histogram(&mut sheet, timing, chart_width, (chart_height + 1, colour));
         sheet.heading("History", "");
-        add_history(&mut sheet, &kernel.history, chart_width, chart_height);
-        add_shapes(&mut sheet, kernel);
+        add_history(&mut sheet, &kernel.history, chart_width, (chart_height, colour));
+        add_shapes(&mut sheet, kernel, vendor);
     } else {
         sheet.remark("No call has finished.");
     }
@@ -56,21 +59,35 @@ fn add_fact(sheet: &mut Sheet, label: &str, text: String) {
 }
 
 /// Adds the registers, the memory and the occupancy of its most important launch shape.
-fn add_resources(sheet: &mut Sheet, kernel: &KernelDetails) {
+fn add_resources(sheet: &mut Sheet, kernel: &KernelDetails, vendor: Vendor) {
     let main_shape = kernel.shapes.first();
     let Some(launch) = main_shape.map(|shape| shape.launch).or(kernel.last_launch) else { return };
     let [vector, accumulation, scalar] =
         [launch.vgprs, launch.agprs, launch.sgprs].map(|count| or_unknown(count, |count| count.to_string()));
-    add_fact(sheet, "registers", format!("{vector} vector, {accumulation} accumulation, {scalar} scalar"));
+    let of_amd = format!("{vector} vector, {accumulation} accumulation, {scalar} scalar");
+    add_fact(sheet, "registers", vendor.choose(of_amd, format!("{vector} a thread")));
     let [lds, scratch] = [launch.shape().lds(), launch.shape().scratch()]
         .map(|bytes| or_unknown(bytes, |bytes| bytes.to_string()));
-    add_fact(sheet, "memory", format!("{lds} B of LDS a group, {scratch} B of scratch a work-item"));
+    let shared = format!("{lds} B of {} a {}", vendor.lds(), vendor.workgroup());
+    add_fact(
+        sheet,
+        "memory",
+        format!("{shared}, {scratch} B of {} a {}", vendor.scratch(), vendor.work_item()),
+    );
     let describe = |Residency { percent, waves_per_simd, max_waves_per_simd, limited_by }| {
         let chips = format::fit(&kernel.chips.join(", "), 12);
-        let limit = limited_by.map_or(String::new(), |limit| format!("; limit: {limit}"));
-        format!("{percent:.0}% on {chips}, {waves_per_simd} of {max_waves_per_simd} waves a SIMD{limit}")
+        let limit =
+            limited_by.map_or(String::new(), |limit| format!("; limit: {}", in_words_of(vendor, limit)));
+        let unit = vendor.choose("waves a SIMD", "warps a scheduler");
+        format!("{percent:.0}% on {chips}, {waves_per_simd} of {max_waves_per_simd} {unit}{limit}")
     };
     add_fact(sheet, "occupancy", or_unknown(main_shape.and_then(|shape| shape.occupancy), describe));
+}
+
+fn in_words_of(vendor: Vendor, limit: &str) -> String {
+    let of_nvidia =
+        limit.replace("vector ", "").replace("LDS", vendor.lds()).replace("workgroup", vendor.workgroup());
+    vendor.choose(limit.into(), of_nvidia)
 }
 
 /// Adds the `count` lines and operators that account for most of its time.
@@ -79,7 +96,15 @@ fn add_launchers(sheet: &mut Sheet, kernel: &KernelDetails, count: usize, contex
     for (title, rows) in
         [("Launched by line", code.lines(Weight::Gpu)), ("Launched by operator", &code.operators)]
     {
-        HotList { title, rows, all_ns: code.total.gpu_ns, context }.add_to(sheet, count);
+        HotList {
+            title,
+            rows,
+            all_ns: code.total.gpu_ns,
+            share_title: "% of its time",
+            colour: Some(colours::of_kind(kernel.kind)),
+            context,
+        }
+        .add_to(sheet, count);
     }
 }
 
@@ -98,7 +123,7 @@ fn add_counters(sheet: &mut Sheet, kernel: &KernelDetails) {
 }
 
 /// Adds the distribution of durations, on a logarithmic scale.
-fn add_histogram(sheet: &mut Sheet, timing: &Timing, width: usize, height: usize) {
+fn add_histogram(sheet: &mut Sheet, timing: &Timing, width: usize, look: (usize, Color)) {
     if timing.min_ns == timing.max_ns {
         sheet.remark(&format!("every call took {}", time(timing.min_ns)));
         return;
@@ -114,11 +139,11 @@ fn add_histogram(sheet: &mut Sheet, timing: &Timing, width: usize, height: usize
         counts[(bar as usize).min(bars - 1)] += count as f64;
     }
     let columns: Vec<_> = (0..width).map(|x| Some(counts[x * bars / width])).collect();
-    sheet.chart("calls", &columns, height, format::count);
+    sheet.coloured_chart("calls", &columns, look, format::count);
     sheet.axis([low, (low + high) / 2.0, high].map(|log| format::duration(log.exp())), width);
 }
 
-fn add_history(sheet: &mut Sheet, history: &KernelHistory, width: usize, height: usize) {
+fn add_history(sheet: &mut Sheet, history: &KernelHistory, width: usize, look: (usize, Color)) {
     let mut means = Vec::new();
     let mut rates = Vec::new();
     for x in 0..width {
@@ -128,25 +153,43 @@ fn add_history(sheet: &mut Sheet, history: &KernelHistory, width: usize, height:
         means.push((calls > 0.0).then(|| total_ns / calls));
         rates.push(Some(calls * 1e9 / (bins.len() as f64 * history.bin_ns as f64)));
     }
-    sheet.chart("mean", &means, height, format::duration);
-    sheet.chart("calls/s", &rates, height, format::count);
+    sheet.coloured_chart("mean", &means, look, format::duration);
+    sheet.coloured_chart("calls/s", &rates, look, format::count);
     let whole_ns = history.bins.len() as u64 * history.bin_ns;
     sheet.axis([0, whole_ns / 2, whole_ns].map(time), width);
 }
 
 /// Writes dimensions as `4096×2`, without the trailing ones.
-fn dimensions(sides: [u32; 3]) -> String {
+pub fn dimensions(sides: [u32; 3]) -> String {
     let last = sides.iter().rposition(|&side| side > 1).unwrap_or(0);
     sides[..=last].iter().map(u32::to_string).collect::<Vec<_>>().join("×")
 }
 
-fn add_shapes(sheet: &mut Sheet, kernel: &KernelDetails) {
+/// HSA gives a grid in work-items, and CUDA in blocks.
+pub fn grid(launch: Launch, vendor: Vendor) -> Option<String> {
+    let (items, workgroup) = launch.shape().sides()?;
+    let blocks = std::array::from_fn(|axis| items[axis].div_ceil(workgroup[axis].max(1).into()));
+    Some(dimensions(vendor.choose(items, blocks)))
+}
+
+fn add_shapes(sheet: &mut Sheet, kernel: &KernelDetails, vendor: Vendor) {
     let columns = |[group, lds, occupancy, calls, mean, min, max]: [String; 7]| {
         format!("{group:>11}{lds:>8}{occupancy:>7}{calls:>7}{mean:>7}{min:>7}{max:>7}")
     };
     sheet.heading(
-        "Grid, in work-items",
-        &columns(["Workgroup", "LDS", "Occup.", "Calls", "Mean", "Min", "Max"].map(Into::into)),
+        vendor.choose("Grid, in work-items", "Grid, in blocks"),
+        &columns(
+            [
+                vendor.choose("Workgroup", "Block"),
+                vendor.choose("LDS", "Shared"),
+                "Occup.",
+                "Calls",
+                "Mean",
+                "Min",
+                "Max",
+            ]
+            .map(Into::into),
+        ),
     );
     for &ShapeRow { launch, calls, total_ns, min_ns, max_ns, occupancy } in &kernel.shapes {
         let sides = launch.shape().sides();
@@ -159,7 +202,7 @@ fn add_shapes(sheet: &mut Sheet, kernel: &KernelDetails) {
             time(min_ns),
             time(max_ns),
         ]);
-        sheet.line(spread(&or_unknown(sides, |(grid, _)| dimensions(grid)), &figures, sheet.width));
+        sheet.line(spread(&or_unknown(grid(launch, vendor), |text| text), &figures, sheet.width));
     }
     let listed_calls = kernel.shapes.iter().map(|shape| shape.calls).fold(0, u64::saturating_add);
     if kernel.timing.calls > listed_calls {

@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use rocmtop_recorder::text::printable;
 
 use crate::screen::model::context::Context;
-use crate::screen::widgets::lines::{draw_with_heading, heading};
+use crate::screen::widgets::panel::Panel;
 
 /// Draws the last lines, if there is a launched program.
 pub fn draw_tail(frame: &mut Frame<'_>, area: Rect, context: &Context) {
@@ -26,5 +26,5 @@ pub fn draw(
     let first = lines.len().saturating_sub(usize::from(area.height.saturating_sub(1)) + scroll);
     let position = if scroll > 0 { format!("{scroll} lines up") } else { String::new() };
     let body = lines[first..].iter().map(|line| Line::raw(printable(line)));
-    draw_with_heading(frame, area, heading("Output", &position, area.width), body);
+    Panel::new("Output").right(position).draw_with(frame, area, body);
 }

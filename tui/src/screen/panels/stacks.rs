@@ -30,6 +30,14 @@ pub fn on_one_line(frames: &Frames, width: usize) -> Option<String> {
     Some(chain(callers.map(|frame| label(frame)).chain([frames.brief()?]).collect(), width))
 }
 
+/// Gives the line to change, and then its text if there is room and its file can be read.
+pub fn line_to_change(frames: &Frames, width: usize, context: &Context) -> Option<Line<'static>> {
+    let place = format::fit(&frames.line_and_caller()?, width);
+    let room = width.saturating_sub(place.width() + 2);
+    let text = context.source_line(&frames[frames.own_line()?]).map(|text| format::fit_start(&text, room));
+    Some(Line::from(vec![Span::raw(place), format!("  {}", text.unwrap_or_default()).bold()]))
+}
+
 /// Lists a stack in at most `height` lines, the innermost frame first and the user's own with their source text.
 pub fn listed(
     frames: &Frames,

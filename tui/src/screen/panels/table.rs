@@ -2,28 +2,31 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::Color;
 use ratatui::text::Line;
 use rocmtop_recorder::text::printable;
 
+use super::table_layout::{Field, TableLayout};
 use crate::screen::drawn::{Click, Drawn};
 use crate::screen::keys::{self, Action, Binding};
 use crate::screen::model::figures::Figures;
+use crate::screen::model::kernel_facts::KernelFacts;
 use crate::screen::model::table::{self, Column, TableRow};
 use crate::screen::ui_state::{Mode, UiState, cycled, moved};
 use crate::screen::view::{Reply, Scene};
 use crate::screen::widgets::dialog::{self, labelled};
 use crate::screen::widgets::format::{self, or_unknown, time};
-use crate::screen::widgets::lines::{draw_with_heading, heading, spread};
-use crate::screen::widgets::style::{FAINT, SELECTED};
+use crate::screen::widgets::panel::{Panel, draw_cursor};
+use crate::screen::widgets::sheet::Sheet;
+use crate::screen::widgets::style::FAINT;
 use crate::state::live::OmittedKernels;
 
-/// Columns are dropped in this order when the names would get too little room.
-const DROP_ORDER: [Column; 6] =
-    [Column::Calls, Column::P50, Column::Max, Column::P99, Column::Share, Column::Mean];
 /// Up to this many kernels, a short name differs from all others. Beyond that, only from those on the screen.
 const MAX_NAMES_TOLD_APART: usize = 300;
-const RUNNING: &str = " running";
+/// Names get at least this many columns, and generated ones as many as the second if the screen is wide.
+const NAME_WIDTHS: [usize; 2] = [23, 40];
+const LEAST_FOR_LONG_NAMES: usize = 32;
+const MAX_ROWS_ASIDE: usize = 32;
 
 const SORT: Binding = keys::SIDEWAYS.meaning("sort", "choose the column to sort by; also a click");
 const DETAILS: Binding = keys::ENTER.meaning("details", "the details of the selected row");
@@ -51,6 +54,9 @@ pub struct Table {
     pub rows: fn(&Figures) -> Vec<TableRow>,
     /// Whether the rows are kernels, whose names are abbreviated and of which the figures may omit some.
     pub has_kernels: bool,
+    /// This says what a row's share is a share of.
+    pub share_title: &'static str,
+    pub colour: fn(&TableRow, Option<&KernelFacts>) -> Color,
 }
 
 /// The index of the selected row, or 0 if it is not there.
@@ -111,28 +117,16 @@ impl Table {
         Reply::Handled
     }
 
-    /// The columns of figures that fit beside `name_width` columns for the names. The `sort` column always
-    /// stays.
-    fn fitting_columns(&self, width: u16, name_width: usize, sort: Option<Column>) -> Vec<Column> {
-        let mut columns = self.columns[1..].to_vec();
-        for dropped in DROP_ORDER.into_iter().filter(|&column| Some(column) != sort) {
-            if total_width(&columns) + name_width > width.into() {
-                columns.retain(|&column| column != dropped);
-            }
-        }
-        columns
-    }
-
-    /// Draws it as a small side table, which has no selection and ignores the user's order and filter.
-    pub fn draw_aside(&self, frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
+    /// Adds it to `sheet` as a small side table, which has no selection and ignores the user's order and filter. Adds
+    /// nothing if it has no rows.
+    pub fn add_to(&self, sheet: &mut Sheet, figures: &Figures) {
         let rows = self.all_rows(figures);
-        let columns = self.fitting_columns(area.width, 21, None);
-        let titles = cells(&columns, |column| column.title().into());
-        let top = heading(&format!("{} ({})", self.title, rows.len()), &titles, area.width);
-        let body =
-            rows.iter().map(|row| Line::raw(spread(&row.name, &figures_of(row, &columns), area.width)));
-        let nothing = rows.is_empty().then(|| Line::styled(self.if_empty, FAINT));
-        draw_with_heading(frame, area, top, body.chain(nothing));
+        let layout =
+            TableLayout::new((self, &rows), figures, sheet.width.into(), [NAME_WIDTHS[0], usize::MAX], None);
+        if !rows.is_empty() {
+            sheet.heading(&format!("{} ({})", self.title, rows.len()), &layout.titles(|_| ""));
+        }
+        rows.iter().take(MAX_ROWS_ASIDE).for_each(|row| sheet.line(layout.line(row, &row.name, false)));
     }
 
     /// Draws it as a view's main table, with the dialog of details if that is open. `rows` come from
@@ -145,41 +139,48 @@ impl Table {
         Scene { ui, figures, .. }: Scene<'_>,
         drawn: &mut Drawn,
     ) {
+        let inside = Panel::inside(area);
         let selected = selected_index(ui, rows);
-        let first = (selected + 2).saturating_sub(area.height.into()).min(rows.len());
-        let shown = &rows[first..rows.len().min(first + usize::from(area.height.saturating_sub(1)))];
-        // Generated names need the room more than the lesser columns do.
-        let has_long_names =
-            self.has_kernels && rows.iter().take(20).any(|row| format::short_name(&row.name).len() > 36);
-        let columns = self.fitting_columns(area.width, if has_long_names { 42 } else { 28 }, Some(ui.sort));
+        let first = (selected + 1).saturating_sub(inside.height.into()).min(rows.len());
+        let shown = &rows[first..rows.len().min(first + usize::from(inside.height))];
+        let longest_name =
+            rows.iter().take(20).map(|row| format::short_name(&row.name).len()).max().unwrap_or(0);
+        let least = longest_name
+            .min((usize::from(inside.width) / 4).max(LEAST_FOR_LONG_NAMES))
+            .clamp(NAME_WIDTHS[0], NAME_WIDTHS[1]);
+        let layout = TableLayout::new(
+            (self, rows),
+            figures,
+            inside.width.into(),
+            [least, longest_name + 2],
+            Some(ui.sort),
+        );
         if self.has_kernels {
-            let running_width =
-                if shown.iter().any(|row| row.running_ns.is_some()) { RUNNING.len() } else { 0 };
-            let name_width =
-                usize::from(area.width).saturating_sub(total_width(&columns) + running_width + 1);
             let peers = if rows.len() <= MAX_NAMES_TOLD_APART { rows } else { shown };
             let peer_names = || peers.iter().map(|row| row.name.clone()).collect();
-            drawn.short_names.prepare(shown.iter().map(|row| &row.name), name_width, peer_names);
+            drawn.short_names.prepare(
+                shown.iter().map(|row| &row.name),
+                layout.room_for_names(shown),
+                peer_names,
+            );
+            drawn.kernels.extend(shown.iter().map(|row| row.name.clone()));
         }
 
         let count = rows.len() + self.omitted(figures).count;
-        let title = format!("{}{} ({count})", sort_arrow(ui, Column::Name), self.title);
-        let titles = cells(&columns, |column| format!("{}{}", sort_arrow(ui, column), column.title()));
         let line = |(index, row): (usize, &TableRow)| {
             let name = if self.has_kernels { drawn.short_names.get(&row.name) } else { &row.name };
-            let (marker, style) = if index == selected { (">", SELECTED) } else { (" ", Style::new()) };
-            Line::styled(spread(&format!("{marker}{name}"), &figures_of(row, &columns), area.width), style)
+            layout.line(row, name, index == selected)
         };
         let if_empty =
             if ui.filter.is_empty() { self.if_empty } else { "none match the filter; Esc clears it" };
         let nothing = rows.is_empty().then(|| Line::styled(if_empty, FAINT));
-        draw_with_heading(
-            frame,
-            area,
-            heading(&title, &titles, area.width),
-            (first..).zip(shown).map(line).chain(nothing),
-        );
-        register_clicks(area, &columns, shown, drawn);
+        Panel::new(format!("{}{} ({count})", sort_arrow(ui, Column::Name), self.title))
+            .right(layout.titles(|column| sort_arrow(ui, column)))
+            .draw_with(frame, area, (first..).zip(shown).map(line).chain(nothing));
+        if let Some(line) = inside.rows().nth(selected.saturating_sub(first)).filter(|_| !shown.is_empty()) {
+            draw_cursor(frame, line);
+        }
+        register_clicks(area, &layout.fields, shown, drawn);
 
         if ui.mode == Mode::Details
             && let Some(row) = rows.get(selected)
@@ -187,31 +188,6 @@ impl Table {
             dialog::draw(frame, "Details", details(row));
         }
     }
-}
-
-fn width_of(column: Column) -> usize {
-    column.title().len().max(5) + 2
-}
-
-fn total_width(columns: &[Column]) -> usize {
-    columns.iter().copied().map(width_of).sum()
-}
-
-fn cells(columns: &[Column], text: impl Fn(Column) -> String) -> String {
-    columns.iter().map(|&column| format!("{:>1$}", text(column), width_of(column))).collect()
-}
-
-fn figures_of(row: &TableRow, columns: &[Column]) -> String {
-    let is_running = row.running_ns.is_some();
-    let cell = |column: Column| {
-        or_unknown(row.value(column), |value| match column {
-            Column::Share => format::percent(value),
-            Column::Rate | Column::Calls => format::count(value),
-            Column::Total if is_running => format!("~{}", format::duration(value)),
-            _ => format::duration(value),
-        })
-    };
-    format!("{}{}", if is_running { RUNNING } else { "" }, cells(columns, cell))
 }
 
 fn sort_arrow(ui: &UiState, column: Column) -> &'static str {
@@ -226,13 +202,15 @@ fn sort_arrow(ui: &UiState, column: Column) -> &'static str {
     }
 }
 
-fn register_clicks(area: Rect, columns: &[Column], shown: &[TableRow], drawn: &mut Drawn) {
+fn register_clicks(area: Rect, fields: &[(Field, usize)], shown: &[TableRow], drawn: &mut Drawn) {
     // The titles are right-aligned, and the name's title has whatever is left of them.
-    let mut rest = Rect { height: area.height.min(1), ..area };
-    for &column in columns.iter().rev() {
-        let width = rest.width.min(width_of(column) as u16);
+    let mut rest = Rect { y: area.y, height: area.height.min(1), ..Panel::inside(area) };
+    for &(field, width) in fields.iter().rev() {
+        let width = rest.width.min(width as u16);
         rest.width -= width;
-        drawn.on_click(Rect { x: rest.right(), width, ..rest }, Click::Sort(column));
+        if let Field::Figure(column) = field {
+            drawn.on_click(Rect { x: rest.right(), width, ..rest }, Click::Sort(column));
+        }
     }
     drawn.on_click(rest, Click::Sort(Column::Name));
     for (line, row) in area.rows().skip(1).zip(shown) {

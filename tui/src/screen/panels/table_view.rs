@@ -16,9 +16,9 @@ pub trait TableView {
 }
 
 impl<T: TableView> View for T {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
-        let rest = gpus::draw_above(frame, area, scene);
-        T::TABLE.draw(frame, rest, &T::TABLE.visible_rows(scene.ui, scene.figures), scene, drawn);
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+        gpus::draw_above(frame, &mut area, scene);
+        T::TABLE.draw(frame, area, &T::TABLE.visible_rows(scene.ui, scene.figures), scene, drawn);
     }
 
     fn keys(&self) -> &'static [Binding] {

@@ -10,16 +10,17 @@ use rocmtop_recorder::report::cause_text;
 
 use super::viewport::Viewport;
 use crate::screen::drawn::{Click, Drawn};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, time};
 use crate::screen::widgets::lines::{draw_lines, spread};
-use crate::screen::widgets::style::{FAINT, HEADING, WARNING};
-use crate::state::timeline::{Lane, Timeline, TimelineRow};
+use crate::screen::widgets::panel::Panel;
+use crate::screen::widgets::style::{FAINT, WARNING};
+use crate::state::timeline::{RowContent, Timeline, TimelineRow};
 
-const COLOURS: [Color; 5] = [Color::Green, Color::Cyan, Color::Blue, Color::Magenta, Color::Yellow];
 /// The shade of a column of which bars cover nothing, up to a fifth, up to two fifths, and so on.
 const SHADES: [&str; 6] = [" ", "·", "░", "▒", "▓", "█"];
 
-/// Draws a timeline that has at least one row, with `label` in its top left corner. A click on a row's bars
+/// Draws a timeline that has at least one row, with `label` after its title. A click on a row's bars
 /// is [`Click::Own`] with the row's index.
 pub fn draw(
     frame: &mut Frame<'_>,
@@ -29,7 +30,9 @@ pub fn draw(
     label: &str,
     drawn: &mut Drawn,
 ) {
-    let [top, middle, bottom] = Layout::vertical([Length(1), Fill(1), Length(2)]).areas(area);
+    let [upper, lower] = Layout::vertical([Fill(1), Length(3)]).areas(area);
+    let area = Panel::new("Timeline").note(label).draw(frame, upper);
+    let [top, middle] = Layout::vertical([Length(1), Fill(1)]).areas(area);
     let has_process_labels = timeline.rows.first().is_some_and(|row| row.process.is_some());
     let title_width = (area.width / 3).min(if has_process_labels { 26 } else { 16 });
     let columns = area.width - title_width;
@@ -37,11 +40,7 @@ pub fn draw(
     let edges: Vec<_> = (0..=columns)
         .map(|x| viewport.time_at(timeline, i32::from(x) - i32::from(columns / 2), columns))
         .collect();
-    draw_lines(
-        frame,
-        top,
-        [Line::styled(spread(label, "", title_width) + &ruler(timeline, &edges), HEADING)],
-    );
+    draw_lines(frame, top, [Line::styled(spread("", "", title_width) + &ruler(timeline, &edges), FAINT)]);
 
     let rows = viewport.rows(timeline);
     let selected = rows.partition_point(|&row| row < viewport.row);
@@ -55,12 +54,12 @@ pub fn draw(
             Line::styled(spread(&format!("{marker}{}", row_title(row)), " ", title_width), style),
             title,
         );
-        frame.render_widget(lane_line(timeline, &row.lane, &edges), bars);
+        frame.render_widget(lane_line(timeline, row, &edges), bars);
         drawn.on_click(bars, Click::Own(index));
     }
-    draw_lines(
+    Panel::new("At the cursor").draw_with(
         frame,
-        bottom,
+        lower,
         [bar_at_cursor(timeline, viewport, area.width), status_line(timeline, viewport, area.width)],
     );
 }
@@ -90,9 +89,21 @@ fn row_title(row: &TimelineRow) -> String {
     }
 }
 
+fn colour_of(timeline: &Timeline, content: RowContent, label: usize) -> Color {
+    match content {
+        RowContent::Kernels => colours::of_kind(timeline.kinds[label]),
+        RowContent::Copies => colours::of_kind("copy"),
+        RowContent::Barriers => colours::of_cause("dependency"),
+        RowContent::Calls => colours::of_call(&timeline.labels[label]),
+        RowContent::Ranges => colours::NEUTRAL,
+    }
+}
+
 /// A bar that is at least two columns long is drawn whole, with its name. Elsewhere, a column's shade says
 /// how much of it is covered.
-fn lane_line(timeline: &Timeline, lane: &Lane, edges: &[u64]) -> Line<'static> {
+fn lane_line(timeline: &Timeline, row: &TimelineRow, edges: &[u64]) -> Line<'static> {
+    let lane = &row.lane;
+    let colour = |label: u32| colour_of(timeline, row.content, label as usize);
     let columns = edges.len() - 1;
     let middle = |x: usize| edges[x].midpoint(edges[x + 1]);
     let mut line = Line::default();
@@ -107,7 +118,7 @@ fn lane_line(timeline: &Timeline, lane: &Lane, edges: &[u64]) -> Line<'static> {
             let label = bar.label as usize;
             let name =
                 if width > 3 { abbreviate::alone(&timeline.labels[label], width - 1) } else { String::new() };
-            let style = Style::new().fg(COLOURS[label % COLOURS.len()]).reversed();
+            let style = Style::new().fg(colour(bar.label)).reversed();
             line.push_span(Span::styled(spread(&format!("▏{name}"), "", width as u16), style));
             x += width;
         } else {
@@ -117,7 +128,12 @@ fn lane_line(timeline: &Timeline, lane: &Lane, edges: &[u64]) -> Line<'static> {
             line.push_span(if shows_cursor {
                 Span::styled("┊", FAINT)
             } else {
-                Span::raw(SHADES[fifths.min(5)])
+                // The bar in the middle of a column is most likely of the kind that fills it.
+                let bar = lane
+                    .next_from(middle(x))
+                    .filter(|bar| bar.start < edges[x + 1])
+                    .or(lane.next_from(edges[x]));
+                SHADES[fifths.min(5)].fg(bar.map_or(Color::Reset, |bar| colour(bar.label)))
             });
             x += 1;
         }

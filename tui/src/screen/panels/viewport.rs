@@ -2,7 +2,7 @@
 
 use rocmtop_protocol::Interval;
 
-use crate::state::timeline::{Timeline, TimelineRow};
+use crate::state::timeline::{RowContent, Timeline, TimelineRow};
 
 const NARROWEST_NS: u64 = 200;
 
@@ -77,8 +77,9 @@ impl Viewport {
         self.gap = Some(index);
         self.zoomed =
             Some(Extent { cursor: start + length / 2, width_ns: length.saturating_mul(2).max(NARROWEST_NS) });
-        let ends_gap =
-            |row: &TimelineRow| row.is_queue && row.lane.next_from(end).is_some_and(|bar| bar.start == end);
+        let ends_gap = |row: &TimelineRow| {
+            row.content == RowContent::Kernels && row.lane.next_from(end).is_some_and(|bar| bar.start == end)
+        };
         self.row = timeline.rows.iter().position(ends_gap).unwrap_or(self.row);
     }
 
@@ -90,7 +91,7 @@ impl Viewport {
         let is_shown = |&index: &usize| {
             let row = &timeline.rows[index];
             index == self.row
-                || (row.is_queue && row.depth == 0)
+                || (row.content == RowContent::Kernels && row.depth == 0)
                 || row.lane.next_from(start).is_some_and(|bar| bar.start <= end)
         };
         (0..timeline.rows.len()).filter(is_shown).collect()

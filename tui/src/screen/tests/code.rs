@@ -62,8 +62,8 @@ fn every_page_fills_any_size_and_the_programs_text_stays_text() {
 /// The title of the box under the graph, without its border.
 fn selection(harness: &mut Harness<'_>) -> String {
     let screen = harness.draw(SMALL);
-    let title = screen.lines().find(|line| line.contains('┌')).unwrap_or_else(|| panic!("{screen}"));
-    title.replace(['"', '┌', '─', '┐'], " ").split_whitespace().collect::<Vec<_>>().join(" ")
+    let title = screen.lines().find(|line| line.contains('├')).unwrap_or_else(|| panic!("{screen}"));
+    title.replace(['"', '├', '─', '┤'], " ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[track_caller]
@@ -114,8 +114,12 @@ fn each_zoom_is_taken_back_by_escape_or_backspace_and_then_escape_leaves() {
     let mut first_cells = |keys: &str| {
         harness.press(keys);
         let screen = harness.draw(SMALL);
-        let lines = screen.lines().skip(3).take(2).map(|line| line.split("  ").next().unwrap_or_default());
-        lines.collect::<String>().replace('"', "|")
+        let lines = screen
+            .lines()
+            .skip(4)
+            .take(2)
+            .map(|line| line["\"│ ".len()..].split("  ").next().unwrap_or_default());
+        lines.map(|cell| format!("|{cell}")).collect::<String>()
     };
     let whole = first_cells("fk");
     assert_eq!(whole, "|▏all GPU time|▏main (train.py:28)");
@@ -203,7 +207,7 @@ fn o_asks_for_operators_in_every_view_of_a_running_program() {
 #[test]
 fn without_stacks_it_has_no_tab_and_says_how_to_get_them() {
     let profile = made_up_run(1, false);
-    assert!(!screen_after(&profile, live_context(), "", SMALL).contains("fCode"));
+    assert!(!screen_after(&profile, live_context(), "", SMALL).contains("f Code"));
     assert!(screen_after(&profile, Context::default(), "f", SMALL).contains("This trace has no stacks"));
 }
 

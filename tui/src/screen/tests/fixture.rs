@@ -21,7 +21,7 @@ const SYMBOLS: [&str; 4] = [
     "ncclDevKernel_AllReduce.kd",
 ];
 
-fn definitions(gpus: u32) -> Vec<Definition> {
+pub fn definitions(gpus: u32) -> Vec<Definition> {
     let gpu = |index| Gpu {
         index,
         pci: Some(format!("0000:0{index}:00.0")),
@@ -160,6 +160,7 @@ pub fn machine() -> Machine {
         memory_used_bytes: Some(3e9),
         memory_total_bytes: Some(2e11),
         power_watts: Some(412.0),
+        power_cap_watts: Some(750.0),
         celsius: Some(71.0),
         ..Device::default()
     };

@@ -8,6 +8,7 @@ use crate::screen::keys::{self, Action, Binding, Key};
 use crate::screen::model::context::Context;
 use crate::screen::view::Effect;
 use crate::screen::views::VIEWS;
+use rocmtop_recorder::Vendor;
 
 fn pairs(bindings: &[Binding]) -> Vec<(Key, Action)> {
     bindings.iter().flat_map(|binding| binding.keys).copied().collect()
@@ -118,24 +119,31 @@ fn tab_visits_the_listed_views_in_order_and_a_hidden_one_cannot_be_reached() {
 }
 
 #[test]
-fn the_help_shows_every_view_and_the_current_ones_keys_in_full_at_80_columns() {
+fn the_help_shows_every_view_and_the_current_ones_keys_and_words_in_full_at_80_columns() {
     let profile = made_up_run(1, false);
     let mut harness = Harness::new(&profile, live_context());
     for entry in VIEWS {
         harness.press(&entry.key.to_string());
+        // A view that is hidden cannot be reached, and has no help of its own.
+        let entry = harness.controller.entry();
         let own_keys = harness.controller.view().keys();
         harness.press("?");
         let mut seen = String::new();
-        for _ in 0..6 {
+        for _ in 0..9 {
             seen += &harness.draw(SMALL);
             harness.press_key(KeyCode::PageDown.into());
         }
-        let views = VIEWS.iter().map(|view| format!("{:<10}{}: {}", view.key, view.title, view.help));
+        // A long entry goes on in the next line.
+        let seen =
+            Vec::from_iter(seen.lines().filter_map(|line| Some(line.split('│').nth(1)?.trim()))).join(" ");
+        let words = entry.words.iter().copied().flatten();
+        let words = words.map(|word| format!("{:<14}{}", word.term(Vendor::Amd), word.meaning));
+        let views = VIEWS.iter().map(|view| format!("{:<14}{}: {}", view.key, view.title, view.help));
         let bindings = own_keys
             .iter()
             .chain(keys::GLOBAL)
-            .map(|binding| format!("{:<10}{}", binding.label, binding.help));
-        for line in views.chain(bindings) {
+            .map(|binding| format!("{:<14}{}", binding.label, binding.help));
+        for line in views.chain(bindings).chain(words) {
             assert!(seen.contains(&line), "the help in {} lacks {line:?}", entry.title);
         }
         harness.press("\x1b");

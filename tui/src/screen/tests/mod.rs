@@ -4,18 +4,16 @@ mod code;
 mod code_fixture;
 pub mod fixture;
 mod harness;
+mod job;
 mod key_bindings;
 mod memory;
 
-use ratatui::buffer::Buffer;
-use ratatui::style::{Color, Stylize};
 use rocmtop_protocol::HookCosts;
 
 use self::fixture::{MS, ROUND, live_context, made_up_run};
 use self::harness::{Harness, SMALL, screen_after};
 use super::model::context::{Context, RecordingProgress};
 use super::model::figures::{Figures, Period};
-use super::theme::{self, Theme};
 use super::views::VIEWS;
 use crate::state::live::Live;
 use crate::state::profile::Profile;
@@ -64,12 +62,15 @@ fn the_first_screen_in_other_circumstances() {
         Context { title: "run.rocmtop".into(), status: "file".into(), is_over: true, ..Context::default() };
     insta::assert_snapshot!("file", screen_after(&file, browsing, "w", SMALL));
 
-    let why_no_data = Some("no GPU runtime is loaded yet".into());
-    let waiting = Context { status: "waiting".into(), why_no_data, ..live_context() };
-    insta::assert_snapshot!(
-        "no_data",
-        screen_after(&Profile::new(None, Some(Live::default())), waiting, "", SMALL)
-    );
+    let nothing = Profile::new(None, Some(Live::default()));
+    for (name, status, reason) in [
+        ("starting", "starting", "no GPU runtime is loaded yet"),
+        ("no_data", "waiting", "./app is statically linked"),
+    ] {
+        let (why_no_data, is_starting) = (Some(reason.into()), status == "starting");
+        let context = Context { status: status.into(), why_no_data, is_starting, ..live_context() };
+        insta::assert_snapshot!(name, screen_after(&nothing, context, "", SMALL));
+    }
 }
 
 #[test]
@@ -119,11 +120,4 @@ fn the_window_counts_idle_ends_and_a_running_kernel() {
     // kernel runs.
     let steps_before_14_s = (span_ns - 9_995 * MS) / ROUND;
     assert_eq!(busy_ns, (80 + steps_before_14_s) * 35 * MS + 3_995 * MS);
-}
-
-#[test]
-fn the_light_theme_has_no_colour_that_vanishes_on_white() {
-    let mut buffer = Buffer::with_lines(["a".yellow(), "b".cyan()]);
-    theme::apply(&mut buffer, Theme::Light, false);
-    assert!(buffer.content.iter().all(|cell| ![Color::Yellow, Color::Cyan, Color::Reset].contains(&cell.fg)));
 }

@@ -1,9 +1,10 @@
-//! The API view: the program's calls to HIP and HSA.
+//! The API view: the program's calls of the GPU's runtime.
 
 use crate::screen::model::figures::Figures;
 use crate::screen::model::table::{Column, TableRow};
 use crate::screen::panels::table::Table;
 use crate::screen::panels::table_view::TableView;
+use crate::screen::widgets::colours;
 
 #[derive(Default)]
 pub struct Api;
@@ -15,6 +16,8 @@ impl TableView for Api {
         columns: Column::TIMED,
         rows,
         has_kernels: false,
+        share_title: "% of call time",
+        colour: |row, _| colours::of_call(&row.name),
     };
 }
 

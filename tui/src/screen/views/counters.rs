@@ -2,7 +2,6 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Stylize;
 use ratatui::text::Span;
 use rocmtop_recorder::report::Summary;
 use rocmtop_recorder::report::hardware::counter_text;
@@ -13,14 +12,14 @@ use crate::screen::model::context::Context;
 use crate::screen::model::figures::Figures;
 use crate::screen::model::hardware_counters::HardwareCounter;
 use crate::screen::view::{Availability, Scene, View};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, time};
 use crate::screen::widgets::lines::spread;
+use crate::screen::widgets::meters::sparkline;
 use crate::screen::widgets::sheet::Sheet;
 
 const NAME_WIDTH: u16 = 23;
 const FIGURE_WIDTH: usize = 11;
-/// The lowest level is an underscore, so that a zero differs from a missing sample.
-const LEVELS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// The domains of the summary's calls that this view lists, each with its heading.
 const DOMAINS: [(&str, &str); 3] =
     [("kfd", "The driver's events"), ("scratch", "Scratch"), ("rccl", "RCCL calls")];
@@ -91,10 +90,7 @@ fn add_counter(
     let width = usize::from(sheet.width.saturating_sub(NAME_WIDTH)).saturating_sub(3 * FIGURE_WIDTH);
     let means = trend.columns(figures.hardware.slices, width, figures.is_whole_run);
     let full_scale = if unit == "%" { 100.0 } else { means.iter().flatten().copied().fold(0.0, f64::max) };
-    let glyph = |mean: &Option<f64>| {
-        mean.map_or(' ', |mean| LEVELS[((8.0 * mean / full_scale).ceil() as usize).min(8)])
-    };
-    let history = means.iter().map(glyph).collect::<String>().green();
+    let history = sparkline(&means, full_scale, colours::NEUTRAL);
     let values =
         [stats.last, stats.sum / stats.samples as f64, stats.max].map(|value| counter_text(value, unit));
     sheet.line(vec![Span::raw(spread(name, " ", NAME_WIDTH)), history, Span::raw(columns(values))]);

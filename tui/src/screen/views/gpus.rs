@@ -14,7 +14,8 @@ use crate::screen::panels::sensors;
 use crate::screen::ui_state::{Mode, UiState};
 use crate::screen::view::{Availability, Effect, Needs, Reply, Scene, Shown, View};
 use crate::screen::widgets::format::{self, or_unknown};
-use crate::screen::widgets::lines::{draw_lines, draw_list, draw_with_heading, heading, spread};
+use crate::screen::widgets::lines::{draw_list, spread};
+use crate::screen::widgets::panel::Panel;
 use crate::screen::widgets::style::FAINT;
 use crate::system::machine::{Access, GpuProcess, Machine};
 
@@ -38,28 +39,29 @@ impl View for Gpus {
         let machines = &scene.context.machines;
         let count: usize = machines.iter().map(|machine| machine.devices.len()).sum();
         let titles = columns(["Active", "Memory", "Power", "Temp", "Clock", "MemClock"].map(Into::into));
-        let titles = heading(&format!("GPUs ({count})"), &titles, area.width);
-        let lines = device_lines(machines, area.width);
+        let panel = Panel::new(format!("GPUs ({count})")).right(titles);
+        let width = Panel::inside(area).width;
+        let lines = device_lines(machines, width);
         let Some(processes) = processes(scene.context) else {
             drawn.last_line = lines.len().saturating_sub(area.height.saturating_sub(1).into());
-            draw_with_heading(
+            return panel.draw_with(
                 frame,
                 area,
-                titles,
                 lines.into_iter().skip(scene.ui.scroll.min(drawn.last_line)),
             );
-            return;
         };
-        let devices_height = (lines.len().min(1000) as u16 + 2).min(area.height * 2 / 3);
-        let [devices, top, list, advice] =
-            Layout::vertical([Length(devices_height), Length(1), Fill(1), Length(2)]).areas(area);
-        draw_with_heading(frame, devices, titles, lines);
-        let titles = format!("{:>8} {:<7}{:>8}  {:<11}Command", "Process", "GPUs", "Memory", "Probe");
-        draw_lines(frame, top, [heading(&titles, "", area.width)]);
-        let line = |index: usize| process_line(&processes[index], scene, area.width);
+        let devices_height = (lines.len().min(1000) as u16 + 1).min(area.height * 2 / 3);
+        let [devices, list, advice] =
+            Layout::vertical([Length(devices_height), Fill(1), Length(3)]).areas(area);
+        panel.draw_with(frame, devices, lines);
+        let titles = format!("{:<7}{:>8}  {:<11}Command", "GPUs", "Memory", "Probe");
+        let list =
+            Panel::new("Process").right(spread(&titles, "", width.saturating_sub(9))).draw(frame, list);
+        let line = |index: usize| process_line(&processes[index], scene, width);
         let selected = draw_list(frame, list, processes.len(), scene.ui.scroll, drawn, line);
-        let texts = advice_for(processes.get(selected), scene.context);
-        draw_lines(frame, advice, texts.map(|text| Line::styled(text, FAINT)));
+        let texts =
+            advice_for(processes.get(selected), scene.context).into_iter().filter(|text| !text.is_empty());
+        Panel::new("").draw_with(frame, advice, texts.map(|text| Line::styled(text, FAINT)));
     }
 
     fn availability(&self, _: &Figures, context: &Context) -> Availability {
@@ -121,7 +123,7 @@ fn device_lines(machines: &[Machine], width: u16) -> Vec<Line<'static>> {
     }
     if lines.is_empty() {
         lines.push(Line::styled(
-            if machines.is_empty() { "reading…" } else { "The driver lists no AMD GPU here." },
+            if machines.is_empty() { "reading…" } else { "The driver lists no GPU here." },
             FAINT,
         ));
     }
@@ -177,7 +179,7 @@ fn advice_for(process: Option<&GpuProcess>, context: &Context) -> [&'static str;
         Some(Access::NoProbe) => ["", "`rocmtop PID` puts the probe into a running process."],
         Some(Access::OtherUser) => ["", "Only its own user and root can see whether it has the probe."],
         Some(Access::Attachable) if can_pick => {
-            ["", "Enter shows this process alone. The other views show all that are attachable."]
+            ["", "Enter shows this process alone. The other views show all attachable ones."]
         }
         Some(Access::Attachable) => ["", ""],
     }

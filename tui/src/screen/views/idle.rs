@@ -12,13 +12,14 @@ use crate::screen::keys::{self, Action, Binding};
 use crate::screen::model::code::{Topic, Weight};
 use crate::screen::model::figures::Figures;
 use crate::screen::panels::hot_rows::HotList;
-use crate::screen::panels::{gpus, idle, stacks};
+use crate::screen::panels::{gpus, idle, stacks, summaries, verdict};
 use crate::screen::ui_state::UiState;
 use crate::screen::view::{Needs, Reply, Scene, Shown, View};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format;
 use crate::screen::widgets::lines::spread;
 use crate::screen::widgets::sheet::Sheet;
-use crate::screen::widgets::style::{FAINT, WARNING, WIDE};
+use crate::screen::widgets::style::{ALARM, FAINT, ROOMY, WARNING, WIDE};
 
 const KEYS: &[Binding] = &[keys::ENTER.meaning("worst gap", "show the worst gap on the timeline")];
 
@@ -26,11 +27,13 @@ const KEYS: &[Binding] = &[keys::ENTER.meaning("worst gap", "show the worst gap 
 pub struct Idle;
 
 impl View for Idle {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let analysis = &scene.context.analysis;
         let steady = scene.figures.summary.steady.as_ref();
-        let area = idle::draw_verdict_above(frame, area, analysis);
-        let area = gpus::draw_above(frame, area, scene);
+        verdict::draw_above(frame, &mut area, scene.context, drawn);
+        if area.height >= ROOMY {
+            gpus::draw_above(frame, &mut area, scene);
+        }
         let mut sheet = Sheet::new(area);
         let max_causes = (usize::from(area.height) / 3).max(5);
         add_causes(&mut sheet, scene.figures, max_causes, scene.context.is_over);
@@ -38,11 +41,13 @@ impl View for Idle {
             sheet.text(&format!("{}.", share.text), 0, FAINT);
         }
         if let Some(code) = scene.context.code_figures(&Topic::IdleTime) {
-            let title = "Lines that the GPU waited for in the whole run";
+            let title = "Lines that the GPU waited for, whole run";
             let list = HotList {
                 title,
                 rows: code.lines(Weight::Idle),
                 all_ns: code.total.idle_ns,
+                share_title: Weight::Idle.share_title(),
+                colour: None,
                 context: scene.context,
             };
             list.add_to(&mut sheet, usize::from(area.height / 6).max(3));
@@ -73,6 +78,7 @@ impl View for Idle {
         if gaps.is_empty() {
             sheet.remark("none");
         }
+        summaries::add_gaps(&mut sheet, &scene.figures.summary);
         sheet.draw(frame, area, scene.ui.scroll, drawn);
     }
 
@@ -99,13 +105,19 @@ fn add_causes(sheet: &mut Sheet, figures: &Figures, max_causes: usize, is_over: 
         (false, true) => "Why idle, shared out as the processes' own gaps are",
         (false, false) => "Why idle",
     };
-    sheet.heading(title, Sheet::SHARE_COLUMNS);
+    sheet.heading_of_shares(title, "idle time", "");
     let (shown, others) = causes.split_at(causes.len().min(max_causes));
     for cause in shown {
-        sheet.share(&cause_text(cause.cause, cause.detail.as_deref()), "", cause.total_ns, all_ns);
+        let name = cause_text(cause.cause, cause.detail.as_deref());
+        sheet.share((&name, colours::of_cause(cause.cause)), None, cause.total_ns, all_ns);
     }
     if !others.is_empty() {
-        sheet.share(&format!("{} more", others.len()), "", idle::total_ns(others), all_ns);
+        sheet.share(
+            (&format!("{} more", others.len()), colours::NEUTRAL),
+            None,
+            idle::total_ns(others),
+            all_ns,
+        );
     }
     match causes.first() {
         None => sheet.remark(idle::why_no_causes(summary)),
@@ -125,7 +137,8 @@ fn add_finding(sheet: &mut Sheet, finding: &Finding) {
     } else {
         format!("{} at stake", format::time(finding.at_stake_ns))
     };
-    sheet.line(Line::styled(spread(&format!("! {}", finding.title), &stake, sheet.width), WARNING.bold()));
+    let style = if finding.is_fatal() { ALARM } else { WARNING.bold() };
+    sheet.line(Line::styled(spread(&format!("! {}", finding.title), &stake, sheet.width), style));
     sheet.text(&format!("{}. {}", finding.evidence, finding.remedy), 2, Style::new());
     for detail in &finding.details {
         sheet.text(&detail.text, 4, Style::new());
@@ -137,7 +150,8 @@ fn add_finding(sheet: &mut Sheet, finding: &Finding) {
 fn add_gap(sheet: &mut Sheet, gap: &WorstGap) {
     const LENGTH_WIDTH: usize = 6;
     let is_wide = sheet.width >= WIDE;
-    let length = format!("{:>LENGTH_WIDTH$}", format::time(gap.duration_ns)).bold();
+    let length =
+        format!("{:>LENGTH_WIDTH$}", format::time(gap.duration_ns)).bold().fg(colours::of_cause(gap.cause));
     let rank = gap.rank.map_or(String::new(), |rank| format!(" rank {rank}"));
     let cause = format::fit(&cause_text(gap.cause, gap.detail.as_deref()), 44);
     let description = format!(" at {:<6} GPU{}{rank}  {cause}", format::time(gap.start_ns), gap.gpu);

@@ -1,33 +1,46 @@
-//! The Kernels view, which is the first screen: the table of kernels, with a little of everything around it.
+//! The Kernels view, which is the first screen: the verdict, the GPUs, a step's time, and the table of kernels.
 
 use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::Constraint::Fill;
+use ratatui::layout::Rect;
 
 use super::api::Api;
 use super::ranges::Ranges;
-use crate::screen::drawn::{Click, Drawn};
+use crate::screen::drawn::Drawn;
 use crate::screen::keys::{Action, Binding};
 use crate::screen::model::code::Topic;
 use crate::screen::model::figures::Figures;
 use crate::screen::model::table::{Column, TableRow};
-use crate::screen::panels::summaries::{self, GAPS_HEIGHT};
-use crate::screen::panels::table::{self, Table};
+use crate::screen::panels::table::{self, Table, selected_index};
+use crate::screen::panels::table_layout::colour_of_kernel;
 use crate::screen::panels::table_view::TableView;
-use crate::screen::panels::{gpus, idle, kernel_details, output};
+use crate::screen::panels::{
+    gpus, kernel_details, output, ranks, selected_kernel, summaries, time_split, verdict,
+};
 use crate::screen::ui_state::{Mode, UiState};
-use crate::screen::view::{Effect, IDLE, Needs, Reply, Scene, Shown, View};
-use crate::screen::widgets::style::WIDE;
+use crate::screen::view::{Effect, Needs, Reply, Scene, Shown, View};
+use crate::screen::widgets::panel::{Panel, side_by_side, take_top};
+use crate::screen::widgets::sheet::Sheet;
+use crate::screen::widgets::style::ROOMY;
 
 /// A kernel that has run for this long gets a row before it ends.
 const NOTABLE_AGE_NS: u64 = 100_000_000;
-/// The other panels go before the table gets fewer lines than this.
-const MIN_TABLE_HEIGHT: u16 = 4;
-/// From this height on, there are empty lines between the panels.
-const ROOMY_HEIGHT: u16 = 30;
+/// The panels below the table go before it gets fewer lines than this, its edge included.
+const MIN_TABLE_HEIGHT: usize = 5;
+/// It gets this many before the side panels get any.
+const GOOD_TABLE_HEIGHT: usize = 13;
+const MIN_SIDE_WIDTH: u16 = 50;
+const MAX_SIDES_HEIGHT: usize = 7;
 
-const TABLE: Table =
-    Table { title: "Kernels", if_empty: "none finished", columns: Column::TIMED, rows, has_kernels: true };
+const TABLE: Table = Table {
+    title: "Kernels",
+    if_empty: "none finished",
+    columns: Column::TIMED,
+    rows,
+    has_kernels: true,
+    share_title: "% of kernel time",
+    colour: colour_of_kernel,
+};
 
 fn rows(figures: &Figures) -> Vec<TableRow> {
     let summary = &figures.summary;
@@ -50,27 +63,45 @@ fn rows(figures: &Figures) -> Vec<TableRow> {
 pub struct Kernels;
 
 impl View for Kernels {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let Scene { ui, figures, context } = scene;
         if ui.mode == Mode::Details
             && let Some(details) = &context.kernel_details
         {
-            kernel_details::sheet(area, details, context).draw(frame, area, ui.scroll, drawn);
+            kernel_details::sheet(area, details, scene).draw(frame, area, ui.scroll, drawn);
             return;
         }
-        let below_verdict = idle::draw_verdict_above(frame, area, &context.analysis);
-        let below_gpus = gpus::draw_above(frame, below_verdict, scene);
-        let below_steps = idle::draw_steady_above(frame, below_gpus, &figures.summary);
-        let [idle_line, rest] = Layout::vertical([Length(1), Fill(1)]).areas(below_steps);
-        idle::draw_headline(frame, idle_line, figures, &context.analysis);
-        drawn.on_click(idle_line, Click::Action(Action::Show(IDLE)));
+        let is_roomy = area.height >= ROOMY;
+        verdict::draw_above(frame, &mut area, context, drawn);
+        let has_odd_rank = ranks::draw_above(frame, &mut area, scene, drawn);
+        gpus::draw_above(frame, &mut area, scene);
+        // The odd rank's bars take the place of the job's on a small screen.
+        if is_roomy || !has_odd_rank {
+            time_split::draw_above(frame, &mut area, scene, drawn);
+        }
 
         let rows = TABLE.visible_rows(ui, figures);
-        let [main, sides, output] =
-            divide(rest, rows.len() + figures.omitted_kernels.count, context.output.is_some());
-        output::draw_tail(frame, output, context);
-        draw_side_panels(frame, sides, figures);
-        TABLE.draw(frame, main, &rows, scene, drawn);
+        let selected = rows.get(selected_index(ui, &rows));
+        let width = usize::from(Panel::inside(area).width);
+        let wanted = Heights {
+            table: 1 + (rows.len() + figures.omitted_kernels.count).max(1),
+            selected: selected.map_or(0, |row| 1 + selected_kernel::lines(row, width, scene).len()),
+            sides: side_panels(area, figures).iter().map(|(_, sheet)| sheet.height()).max().unwrap_or(0),
+            output: context
+                .output
+                .as_ref()
+                .filter(|_| context.has_output())
+                .map_or(0, |lines| 1 + lines.len()),
+        };
+        let heights = wanted.within(area.height.into(), is_roomy);
+        TABLE.draw(frame, take_top(&mut area, heights.table), &rows, scene, drawn);
+        if let Some(row) = selected {
+            selected_kernel::draw(frame, take_top(&mut area, heights.selected), row, scene);
+        }
+        for (area, sheet) in side_panels(take_top(&mut area, heights.sides), figures) {
+            sheet.draw_start(frame, area);
+        }
+        output::draw_tail(frame, area, context);
     }
 
     fn keys(&self) -> &'static [Binding] {
@@ -118,52 +149,65 @@ impl View for Kernels {
     }
 }
 
-/// Divides `area` between the table, the side panels below it, and the program's output. Lines that the table
-/// does not need go to the output, or without one to the side panels.
-fn divide(area: Rect, kernels: usize, has_output: bool) -> [Rect; 3] {
-    let is_roomy = area.height >= ROOMY_HEIGHT;
-    let padding = u16::from(is_roomy);
-    let has_sides = area.height >= GAPS_HEIGHT + MIN_TABLE_HEIGHT;
-    let mut sides_height = if has_sides { GAPS_HEIGHT + 2 * padding } else { 0 };
-    let table_height = kernels.clamp(if is_roomy { 8 } else { 4 }, 1000) as u16 + 1 + padding;
-    let unused = area.height.saturating_sub(sides_height + table_height);
-    let spare = area.height.saturating_sub(sides_height + MIN_TABLE_HEIGHT);
-    let output_height = if has_output && spare >= 2 { (spare / 3).max(2).max(unused) } else { 0 };
-    if has_sides && !has_output {
-        sides_height += unused;
-    }
-    let [table, mut sides, output] =
-        Layout::vertical([Fill(1), Length(sides_height), Length(output_height)]).areas(area);
-    sides.height = sides.height.saturating_sub(padding);
-    [table, sides, output]
+/// The lines of the table and of the panels below it, each with its top edge.
+#[derive(Default)]
+struct Heights {
+    table: usize,
+    selected: usize,
+    sides: usize,
+    output: usize,
 }
 
-/// Draws API calls, copies and gaps, and on a wide screen ranges too.
-fn draw_side_panels(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
-    let summary = &figures.summary;
-    let above_copies = Layout::vertical([Fill(1), Length(summary.copies.len().max(1) as u16 + 1)]);
-    if area.width >= WIDE {
-        let [calls, middle, gaps] = Layout::horizontal([Fill(5), Fill(4), Length(48)]).spacing(3).areas(area);
-        let [ranges, copies] = above_copies.areas(middle);
-        Api::TABLE.draw_aside(frame, calls, figures);
-        Ranges::TABLE.draw_aside(frame, ranges, figures);
-        summaries::draw_copies(frame, copies, summary);
-        summaries::draw_gaps(frame, gaps, summary);
-    } else {
-        let [left, gaps] =
-            Layout::horizontal([Fill(1), Length(34.min(area.width / 2))]).spacing(2).areas(area);
-        let [calls, copies] = above_copies.areas(left);
-        Api::TABLE.draw_aside(frame, calls, figures);
-        summaries::draw_copies(frame, copies, summary);
-        summaries::draw_gaps(frame, gaps, summary);
+impl Heights {
+    /// Shares `room` out among panels that want these heights, and leaves none of it. An empty panel gets nothing.
+    fn within(&self, mut room: usize, is_roomy: bool) -> Self {
+        let mut given = Self::default();
+        let mut grow = |height: &mut usize, wanted: usize| {
+            let more = wanted.saturating_sub(*height).min(room);
+            // An edge alone is of no use.
+            if *height + more > 1 {
+                (*height, room) = (*height + more, room - more);
+            }
+        };
+        grow(&mut given.table, self.table.min(MIN_TABLE_HEIGHT));
+        grow(&mut given.selected, self.selected.min(if is_roomy { usize::MAX } else { 2 }));
+        grow(&mut given.output, self.output.min(if is_roomy { 4 } else { 2 }));
+        grow(&mut given.table, self.table.min(GOOD_TABLE_HEIGHT));
+        grow(&mut given.selected, self.selected);
+        grow(&mut given.sides, self.sides.min(MAX_SIDES_HEIGHT));
+        grow(&mut given.table, self.table);
+        grow(&mut given.sides, self.sides);
+        grow(&mut given.output, self.output);
+        *(if given.output > 0 { &mut given.output } else { &mut given.table }) += room;
+        given
     }
+}
+
+/// Makes those of the panels of calls, copies, ranges and gaps that have something to show, as many as fit side by side.
+fn side_panels(area: Rect, figures: &Figures) -> Vec<(Rect, Sheet)> {
+    let all: [fn(&mut Sheet, &Figures); 3] = [
+        |sheet, figures| Api::TABLE.add_to(sheet, figures),
+        |sheet, figures| {
+            summaries::add_copies(sheet, &figures.summary);
+            Ranges::TABLE.add_to(sheet, figures);
+        },
+        |sheet, figures| summaries::add_gaps(sheet, &figures.summary),
+    ];
+    let fill = |add: fn(&mut Sheet, &Figures), area: Rect| {
+        let mut sheet = Sheet::new(area);
+        add(&mut sheet, figures);
+        sheet
+    };
+    let with_content = all.into_iter().filter(|&add| fill(add, area).height() > 0);
+    let shown = Vec::from_iter(with_content.take((area.width / MIN_SIDE_WIDTH).max(1).into()));
+    let areas = side_by_side(area, shown.iter().map(|_| Fill(1)));
+    areas.into_iter().zip(shown).map(|(area, add)| (area, fill(add, area))).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::screen::model::figures::Period;
-    use crate::screen::panels::table::selected_index;
     use crate::screen::tests::fixture::made_up_run;
 
     #[test]

@@ -2,7 +2,7 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
+use ratatui::style::Style;
 use ratatui::text::Span;
 use rocmtop_recorder::report::{HolderRow, MemoryRow};
 use rocmtop_recorder::units::size;
@@ -10,11 +10,13 @@ use rocmtop_recorder::units::size;
 use crate::screen::drawn::Drawn;
 use crate::screen::model::context::Context;
 use crate::screen::model::figures::Figures;
-use crate::screen::panels::idle;
+use crate::screen::panels::verdict;
 use crate::screen::view::{Availability, Scene, View};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown};
 use crate::screen::widgets::lines::spread;
-use crate::screen::widgets::sheet::{GUTTER, Sheet, bar};
+use crate::screen::widgets::meters::bar;
+use crate::screen::widgets::sheet::{GUTTER, Sheet};
 use crate::screen::widgets::style::WARNING;
 
 const COLUMNS: &str = "  Count     Size";
@@ -25,9 +27,9 @@ const HOST_HOLDERS_SHOWN: usize = 2;
 pub struct Memory;
 
 impl View for Memory {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let rows = &scene.context.analysis.memory;
-        let area = idle::draw_verdict_above(frame, area, &scene.context.analysis);
+        verdict::draw_above(frame, &mut area, scene.context, drawn);
         let mut sheet = Sheet::new(area);
         let is_roomy = area.height >= 32;
         let (on_gpus, on_host): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_of_device());
@@ -53,6 +55,7 @@ impl View for Memory {
             add_rows(&mut sheet, &row.holders, HOST_HOLDERS_SHOWN);
         }
         if rows.is_empty() {
+            sheet.heading("Memory", "");
             sheet.remark("No allocation has been seen. Other tools' traces have none.");
         }
         sheet.draw(frame, area, scene.ui.scroll, drawn);
@@ -116,7 +119,7 @@ fn add_libraries(sheet: &mut Sheet, row: &MemoryRow) {
 
 fn add_holders(sheet: &mut Sheet, title: &str, holders: &[HolderRow], most: usize) {
     if !holders.is_empty() {
-        sheet.line(spread(title, COLUMNS, sheet.width).bold());
+        sheet.heading(title, COLUMNS);
         add_rows(sheet, holders, most);
     }
 }
@@ -131,7 +134,7 @@ fn add_rows(sheet: &mut Sheet, holders: &[HolderRow], most: usize) {
         let name = spread(&holder.text(), " ", sheet.width.saturating_sub(bar_width + COLUMNS.len() as u16));
         sheet.line(vec![
             Span::raw(name),
-            bar(holder.bytes as f64, all_bytes, bar_width.into()),
+            bar(holder.bytes as f64, all_bytes, bar_width.into(), colours::NEUTRAL),
             Span::raw(figures),
         ]);
     }

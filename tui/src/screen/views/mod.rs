@@ -19,36 +19,46 @@ mod split;
 mod steps;
 mod timeline;
 
-use super::view::{CODE, GPUS, IDLE, KERNELS, TIMELINE, View};
+use super::glossary::{self as words, Word};
+use super::view::{CODE, GPUS, IDLE, KERNELS, NOW, TIMELINE, View};
 
 pub struct ViewEntry {
     /// The key that shows the view, and identifies it.
     pub key: char,
-    /// Its tab's name, in ASCII. On a narrow screen only the first three letters may be left.
+    /// Its tab's name, in ASCII.
     pub title: &'static str,
     /// What it shows, for the help.
     pub help: &'static str,
+    /// The help explains these while the view is open.
+    pub words: &'static [&'static [Word]],
     pub create: fn() -> Box<dyn View>,
 }
 
-const fn row<V: View + Default + 'static>(key: char, title: &'static str, help: &'static str) -> ViewEntry {
-    ViewEntry { key, title, help, create: || Box::new(V::default()) }
+const fn row<V: View + Default + 'static>(
+    key: char,
+    title: &'static str,
+    help: &'static str,
+    words: &'static [&'static [Word]],
+) -> ViewEntry {
+    ViewEntry { key, title, help, words, create: || Box::new(V::default()) }
 }
 
 /// The rows are in the order of the tabs.
+#[rustfmt::skip]
 pub const VIEWS: &[ViewEntry] = &[
-    row::<kernels::Kernels>(KERNELS, "Kernels", "each GPU's busy time, and the kernels"),
-    row::<steps::Steps>('s', "Steps", "figures per step, with --step"),
-    row::<idle::Idle>(IDLE, "Idle", "why the GPUs idle"),
-    row::<code::Code>(CODE, "Code", "a flame graph, the hottest lines, and operators"),
-    row::<now::Now>('3', "Now", "what each process has in flight"),
-    row::<timeline::TimelineView>(TIMELINE, "Timeline", "queues, copies and threads over time"),
-    row::<split::Split>('5', "Split", "GPU time by kind, range, stream and process"),
-    row::<api::Api>('6', "API", "HIP and HSA calls"),
-    row::<ranges::Ranges>('7', "Ranges", "ROCTx ranges, and their GPU time"),
-    row::<memory::Memory>('m', "Memory", "who holds each GPU's memory"),
-    row::<gpus::Gpus>(GPUS, "GPUs", "sensors, and the processes on each GPU"),
-    row::<notes::Notes>('9', "Notes", "warnings and processes"),
-    row::<output::Output>('0', "Output", "the launched program's output"),
-    row::<counters::Counters>('c', "Counters", "hardware counters and driver events"),
+    row::<kernels::Kernels>(KERNELS, "Kernels", "the verdict, each GPU, a step's time, and the kernels",
+        &[words::VERDICT, words::GPU, words::STEP, words::KINDS, words::CAUSES, words::KERNELS, words::TIMES, words::RANKS]),
+    row::<steps::Steps>('s', "Steps", "figures per step, with --step", &[words::STEPS, words::GPU]),
+    row::<idle::Idle>(IDLE, "Idle", "why the GPUs idle, and all findings", &[words::CAUSES, words::VERDICT, words::STEP, words::GPU]),
+    row::<code::Code>(CODE, "Code", "a flame graph, the hottest lines, and operators", &[words::CODE, words::KINDS, words::CAUSES]),
+    row::<now::Now>(NOW, "Now", "what each process has in flight", &[words::NOW, words::RANKS]),
+    row::<timeline::TimelineView>(TIMELINE, "Timeline", "queues, copies and threads over time", &[words::TIMELINE, words::CAUSES]),
+    row::<split::Split>('5', "Split", "GPU time by kind, range, stream and process; copies", &[words::SPLIT, words::KINDS]),
+    row::<api::Api>('6', "API", "calls of HIP, HSA or CUDA", &[words::API, words::TIMES, words::GPU]),
+    row::<ranges::Ranges>('7', "Ranges", "ROCTx and NVTX ranges, and their GPU time", &[words::RANGES, words::TIMES, words::GPU]),
+    row::<memory::Memory>('m', "Memory", "who holds each GPU's memory", &[words::MEMORY, words::VERDICT]),
+    row::<gpus::Gpus>(GPUS, "GPUs", "sensors, and the processes on each GPU", &[words::SENSORS]),
+    row::<notes::Notes>('9', "Notes", "warnings and processes", &[words::NOTES]),
+    row::<output::Output>('0', "Output", "the launched program's output", &[]),
+    row::<counters::Counters>('c', "Counters", "hardware counters and driver events", &[words::COUNTERS]),
 ];

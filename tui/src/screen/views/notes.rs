@@ -2,15 +2,13 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Wrap};
+use ratatui::style::Style;
 use rocmtop_recorder::report::ProcessRow;
-use rocmtop_recorder::text::printable;
 
 use crate::screen::drawn::Drawn;
 use crate::screen::view::{Scene, View};
 use crate::screen::widgets::format::UNKNOWN;
-use crate::screen::widgets::lines::heading;
+use crate::screen::widgets::sheet::Sheet;
 use crate::screen::widgets::style::WARNING;
 
 #[derive(Default)]
@@ -19,14 +17,18 @@ pub struct Notes;
 impl View for Notes {
     fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let summary = &scene.figures.summary;
-        let warnings =
-            summary.warnings.iter().map(|warning| Line::styled(format!("! {}", printable(warning)), WARNING));
-        let processes = summary.processes.iter().map(|process| Line::raw(describe(process)));
-        let title = format!("Notes ({}) and processes ({})", summary.warnings.len(), summary.processes.len());
-        let mut lines = vec![heading(&title, "", area.width)];
-        lines.extend(warnings.chain(processes).skip(scene.ui.scroll).take(area.height.into()));
-        frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }), area);
-        drawn.last_line = (summary.warnings.len() + summary.processes.len()).saturating_sub(1);
+        let mut sheet = Sheet::new(area);
+        sheet.heading(&format!("Notes ({})", summary.warnings.len()), "");
+        summary.warnings.iter().for_each(|warning| sheet.text(&format!("! {warning}"), 0, WARNING));
+        if summary.warnings.is_empty() {
+            sheet.remark("There is no warning.");
+        }
+        sheet.heading(&format!("Processes ({})", summary.processes.len()), "");
+        // Only those that can be scrolled to next are laid out, since there may be thousands.
+        let processes =
+            summary.processes.iter().take(scene.ui.scroll.saturating_add(2 * usize::from(area.height)));
+        processes.for_each(|process| sheet.text(&describe(process), 0, Style::new()));
+        sheet.draw(frame, area, scene.ui.scroll, drawn);
     }
 
     fn lists_warnings(&self) -> bool {
@@ -43,6 +45,5 @@ fn describe(process: &ProcessRow) -> String {
     let backend = process.backend.as_ref().map_or(String::new(), |name| format!(" by {name}"));
     let cost =
         process.probe_cpu_percent.map_or(String::new(), |share| format!(", probe {share:.1}% of a core"));
-    printable(&format!("pid {pid} on {host}{rank}, {runtime}{backend}{cost}: {}", process.command))
-        .into_owned()
+    format!("pid {pid} on {host}{rank}, {runtime}{backend}{cost}: {}", process.command)
 }

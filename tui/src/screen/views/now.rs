@@ -1,8 +1,7 @@
 //! The Now view: what each process has in flight, which shows who waits for whom when a job hangs.
 
 use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 use rocmtop_recorder::abbreviate;
@@ -12,15 +11,18 @@ use rocmtop_recorder::session::Liveness;
 use crate::screen::drawn::Drawn;
 use crate::screen::keys::{self, Action, Binding};
 use crate::screen::model::context::Context;
-use crate::screen::panels::stacks;
+use crate::screen::panels::{ranks, stacks};
 use crate::screen::ui_state::UiState;
 use crate::screen::view::{Reply, Scene, Shown, View};
 use crate::screen::widgets::format::{self, UNKNOWN, or_unknown};
-use crate::screen::widgets::lines::{draw_lines, draw_list, spread};
+use crate::screen::widgets::lines::{draw_list, spread};
+use crate::screen::widgets::panel::{Panel, take_top};
 use crate::screen::widgets::sheet::Sheet;
-use crate::screen::widgets::style::{ALARM, FAINT, HEADING};
+use crate::screen::widgets::style::{ALARM, FAINT, ROOMY};
 
-const COLLECTIVES_WIDTH: u16 = 12;
+const COLLECTIVES: &str = "Collectives";
+/// From this width on, that title is written out.
+const WIDTH_FOR_TITLES: u16 = 90;
 /// Counts of collectives are shown modulo this, so that two of them fit in their column.
 const COLLECTIVES_MODULUS: u64 = 100_000;
 /// A thread that has fewer lines than this, its heading included, gets its stack on one line.
@@ -32,23 +34,24 @@ pub struct Now {
 }
 
 impl View for Now {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let mut processes: Vec<_> = scene.figures.summary.processes.iter().collect();
         processes
             .sort_by_key(|process| (!is_awaited(process), process.liveness == Liveness::Ended, process.rank));
-        let widths = Widths::new(&processes, area.width);
-        let list_height = (processes.len().min(1000) as u16 + 2).min(area.height - area.height / 3);
-        let [list, below] = Layout::vertical([Length(list_height), Fill(1)]).areas(area);
-        let [top, list, _gap] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(list);
-        draw_lines(frame, top, [Line::styled(widths.titles(), HEADING)]);
+        if area.height >= ROOMY {
+            ranks::draw_above(frame, &mut area, scene, drawn);
+        }
+        let widths = Widths::new(&processes, Panel::inside(area).width);
+        let list_height = (processes.len() + 1).min(usize::from(area.height - area.height / 3));
+        let list = Panel::new("Process").right(widths.titles()).draw(frame, take_top(&mut area, list_height));
+        let below = area;
         let line =
             |index: usize| Line::styled(widths.process_line(processes[index]), style_of(processes[index]));
         let selected = draw_list(frame, list, processes.len(), scene.ui.scroll, drawn, line);
         if let Some(process) = processes.get(selected) {
-            // The keys move through the list, so the details must not change how far that can go.
             let mut sheet = details(below, process);
             self.add_stacks(&mut sheet, below.height.into(), process, scene.context);
-            sheet.draw(frame, below, 0, &mut Drawn::default());
+            sheet.draw_start(frame, below);
         }
     }
 
@@ -80,7 +83,7 @@ impl Now {
                 continue;
             }
             sheet.heading(&format!("Where {name}was last seen"), "innermost first");
-            for line in stacks::listed(&thread.frames, self.has_libraries, (width, share - 2), context) {
+            for line in stacks::listed(&thread.frames, self.has_libraries, (width, share - 1), context) {
                 sheet.line(line);
             }
         }
@@ -111,6 +114,12 @@ fn label(process: &ProcessRow) -> String {
     }
 }
 
+fn counts_text(process: &ProcessRow) -> String {
+    or_unknown(process.collectives, |counts| {
+        format!("{}/{}", counts.completed % COLLECTIVES_MODULUS, counts.enqueued % COLLECTIVES_MODULUS)
+    })
+}
+
 /// A cell has a name on its left and a figure on its right.
 fn cell(name: &str, figure: &str, width: u16) -> String {
     spread(name, &format!("{figure} "), width)
@@ -119,6 +128,7 @@ fn cell(name: &str, figure: &str, width: u16) -> String {
 /// The widths of the list's columns.
 struct Widths {
     label: u16,
+    collectives: u16,
     kernel: u16,
     call: u16,
     range: u16,
@@ -127,17 +137,23 @@ struct Widths {
 impl Widths {
     fn new(processes: &[&ProcessRow], all: u16) -> Self {
         let longest_label = processes.iter().map(|process| label(process).len()).max().unwrap_or(0);
-        let label = (longest_label as u16 + 3).clamp(10, (all / 4).max(10));
-        let rest = all.saturating_sub(label + COLLECTIVES_WIDTH);
+        let label = (longest_label as u16 + 2).clamp(9, (all / 4).max(9));
+        let longest_counts = processes.iter().map(|process| counts_text(process).len()).max().unwrap_or(0);
+        let collectives =
+            1 + if all >= WIDTH_FOR_TITLES { COLLECTIVES.len() } else { longest_counts.max(5) } as u16;
+        let rest = all.saturating_sub(label + collectives);
         let kernel = rest * 2 / 5;
-        let call = (rest / 4).max(24).min(rest / 2);
-        Self { label, kernel, call, range: rest - kernel - call }
+        let call = (rest / 4).max(25).min(rest / 2);
+        Self { label, collectives, kernel, call, range: rest - kernel - call }
     }
 
     fn titles(&self) -> String {
         [
-            cell(" Process", "", self.label),
-            cell("", "Collectives", COLLECTIVES_WIDTH),
+            cell(
+                "",
+                if usize::from(self.collectives) > COLLECTIVES.len() { COLLECTIVES } else { "Coll." },
+                self.collectives,
+            ),
             cell("Oldest kernel", "", self.kernel),
             cell("Open call", "", self.call),
             cell("Range", "", self.range),
@@ -150,9 +166,6 @@ impl Widths {
         // Only some sources say what is open, and for the others an empty cell does not mean that nothing is.
         let nothing = if process.open.is_some() { "none" } else { UNKNOWN };
         let marker = if is_awaited(process) { "!" } else { " " };
-        let collectives = or_unknown(process.collectives, |counts| {
-            format!("{}/{}", counts.completed % COLLECTIVES_MODULUS, counts.enqueued % COLLECTIVES_MODULUS)
-        });
         let oldest = process.in_flight.first();
         let kernel = oldest.map_or(nothing.into(), |kernel| {
             abbreviate::alone(&kernel.name, usize::from(self.kernel).saturating_sub(8))
@@ -167,7 +180,7 @@ impl Widths {
             process.open.iter().flatten().find_map(|thread| thread.range.as_deref()).unwrap_or(nothing);
         [
             cell(&format!("{marker}{}", label(process)), "", self.label),
-            cell("", &collectives, COLLECTIVES_WIDTH),
+            cell("", &counts_text(process), self.collectives),
             cell(&kernel, &age(oldest.map(|kernel| kernel.age_ns)), self.kernel),
             cell(call, &age(thread.and_then(|thread| thread.call_age_ns)), self.call),
             cell(range, "", self.range),
@@ -191,7 +204,7 @@ fn details(area: Rect, process: &ProcessRow) -> Sheet {
     for kernel in &process.in_flight {
         let state = if kernel.running { "running" } else { "waiting" };
         let prefix = format!("GPU{} {state} for {}: ", kernel.gpu, format::time(kernel.age_ns));
-        let name = abbreviate::alone(&kernel.name, usize::from(area.width).saturating_sub(prefix.len()));
+        let name = abbreviate::alone(&kernel.name, usize::from(sheet.width).saturating_sub(prefix.len()));
         sheet.line(prefix + &name);
     }
     for thread in process.open.iter().flatten() {

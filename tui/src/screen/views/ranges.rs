@@ -6,6 +6,7 @@ use crate::screen::model::figures::Figures;
 use crate::screen::model::table::{Column, TableRow};
 use crate::screen::panels::table::Table;
 use crate::screen::panels::table_view::TableView;
+use crate::screen::widgets::colours;
 
 const COLUMNS: &[Column] =
     &[Column::Name, Column::Rate, Column::Calls, Column::Total, Column::Mean, Column::Gpu];
@@ -14,8 +15,15 @@ const COLUMNS: &[Column] =
 pub struct Ranges;
 
 impl TableView for Ranges {
-    const TABLE: Table =
-        Table { title: "Ranges", if_empty: "none", columns: COLUMNS, rows, has_kernels: false };
+    const TABLE: Table = Table {
+        title: "Ranges",
+        if_empty: "none",
+        columns: COLUMNS,
+        rows,
+        has_kernels: false,
+        share_title: "",
+        colour: |_, _| colours::NEUTRAL,
+    };
 }
 
 fn rows(Figures { summary, .. }: &Figures) -> Vec<TableRow> {

@@ -2,11 +2,14 @@
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Style;
+use ratatui::style::{Color, Style};
+use rocmtop_recorder::kinds::COLLECTIVE;
 use rocmtop_recorder::report::{Analysis, Communication, Share, StreamRow, percent};
 
 use crate::screen::drawn::Drawn;
+use crate::screen::panels::summaries;
 use crate::screen::view::{Scene, View};
+use crate::screen::widgets::colours;
 use crate::screen::widgets::format::{self, or_unknown};
 use crate::screen::widgets::lines::spread;
 use crate::screen::widgets::sheet::Sheet;
@@ -22,36 +25,42 @@ impl View for Split {
         &self,
         frame: &mut Frame<'_>,
         area: Rect,
-        Scene { ui, context, .. }: Scene<'_>,
+        Scene { ui, context, figures }: Scene<'_>,
         drawn: &mut Drawn,
     ) {
         let analysis = &context.analysis;
         let all_ns = analysis.kinds.iter().map(|kind| kind.total_ns).fold(0, u64::saturating_add);
         let matches_filter = ui.name_filter();
-        let add_section = |sheet: &mut Sheet, title: &str, count_title: &str, shares: &[Share]| {
-            sheet.heading(title, &format!("{count_title}{}", Sheet::SHARE_COLUMNS));
+        let add_section = |sheet: &mut Sheet, title: &str, count_title: &str, shares: &[Share], colour| {
+            if shares.is_empty() && sheet.height() > 0 {
+                return;
+            }
+            sheet.heading_of_shares(title, "kernel time", count_title);
             let shares: Vec<_> = shares.iter().filter(|share| matches_filter(&share.name)).collect();
-            add_shares(sheet, &shares, all_ns);
+            add_shares(sheet, &shares, all_ns, colour);
         };
+        let neutral: fn(&str) -> Color = |_| colours::NEUTRAL;
         let mut sheet = Sheet::new(area);
-        add_section(&mut sheet, "The whole run's GPU time, by kind", "Kernels", &analysis.kinds);
+        add_section(
+            &mut sheet,
+            "The whole run, by kind",
+            "Kernels",
+            &analysis.kinds,
+            colours::of_kind as fn(&str) -> Color,
+        );
         add_communication(&mut sheet, &analysis.communication);
         add_collectives(&mut sheet, analysis, all_ns);
-        add_section(&mut sheet, "By range, inner ones included", "Ranges", &analysis.ranges);
-        add_section(&mut sheet, "By stream", "Kernels", &stream_shares(analysis));
-        add_section(&mut sheet, "By process", "Kernels", &analysis.processes);
+        add_section(&mut sheet, "By range, inner ones included", "Ranges", &analysis.ranges, neutral);
+        add_section(&mut sheet, "By stream", "Kernels", &stream_shares(analysis), neutral);
+        add_section(&mut sheet, "By process", "Kernels", &analysis.processes, neutral);
+        summaries::add_copies(&mut sheet, &figures.summary);
         sheet.draw(frame, area, ui.scroll, drawn);
     }
 }
 
-fn add_shares(sheet: &mut Sheet, shares: &[&Share], all_ns: u64) {
+fn add_shares(sheet: &mut Sheet, shares: &[&Share], all_ns: u64, colour: fn(&str) -> Color) {
     for share in shares.iter().take(MAX_ROWS) {
-        sheet.share(
-            &share.name,
-            &format!("{:>8}", format::count(share.calls as f64)),
-            share.total_ns,
-            all_ns,
-        );
+        sheet.share((&share.name, colour(&share.name)), Some(share.calls), share.total_ns, all_ns);
     }
     if shares.is_empty() {
         sheet.remark("none");
@@ -93,10 +102,15 @@ fn add_collectives(sheet: &mut Sheet, analysis: &Analysis, all_ns: u64) {
         Vec::from_iter(members.filter_map(|(row, member)| Some((member.kept_waiting_ns?, row, member))));
     late.sort_by_key(|&(ns, ..)| std::cmp::Reverse(ns));
     if !late.is_empty() {
-        sheet.heading("How long each rank kept the others waiting", Sheet::SHARE_COLUMNS);
+        sheet.heading_of_shares("How long each rank kept the others waiting", "kernel time", "");
     }
     for (ns, row, member) in late.into_iter().take(MAX_ROWS) {
-        sheet.share(&format!("{}, {}", member.label, row.communicator), "", ns, all_ns);
+        sheet.share(
+            (&format!("{}, {}", member.label, row.communicator), colours::of_kind(COLLECTIVE)),
+            None,
+            ns,
+            all_ns,
+        );
     }
 }
 

@@ -2,8 +2,8 @@
 //! covers the whole run.
 
 use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::Constraint::Fill;
+use ratatui::layout::Rect;
 use ratatui::text::Line;
 use rocmtop_recorder::abbreviate;
 use rocmtop_recorder::report::{StepRow, StepsReport};
@@ -14,22 +14,21 @@ use crate::screen::model::figures::Figures;
 use crate::screen::panels::gpus;
 use crate::screen::view::{Availability, Scene, View};
 use crate::screen::widgets::format::{self, time};
-use crate::screen::widgets::lines::{draw_with_heading, heading, spread};
+use crate::screen::widgets::lines::spread;
+use crate::screen::widgets::panel::{Panel, side_by_side, take_top};
 
 #[derive(Default)]
 pub struct Steps;
 
 impl View for Steps {
-    fn draw(&self, frame: &mut Frame<'_>, area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
-        let area = gpus::draw_above(frame, area, scene);
+    fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
+        gpus::draw_above(frame, &mut area, scene);
         let Some(steps) = &scene.figures.summary.steps else { return };
-        let lists_height = (area.height / 2).min(steps.slowest.len() as u16 + 2);
-        let [mut lists, kernels] = Layout::vertical([Length(lists_height), Fill(1)]).areas(area);
-        lists.height = lists.height.saturating_sub(1);
-        let [slowest, latest] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(lists);
-        draw_steps(frame, slowest, "Slowest", steps.slowest.iter());
-        draw_steps(frame, latest, "Latest", steps.each.iter().rev());
-        draw_kernels(frame, kernels, steps, scene.ui.scroll);
+        let lists_height = usize::from(area.height / 2).min(steps.slowest.len() + 1);
+        let lists = side_by_side(take_top(&mut area, lists_height), [Fill(1); 2]);
+        draw_steps(frame, lists[0], "Slowest", steps.slowest.iter());
+        draw_steps(frame, lists[1], "Latest", steps.each.iter().rev());
+        draw_kernels(frame, area, steps, scene.ui.scroll);
         drawn.last_line = steps.kernels.len().saturating_sub(1);
     }
 
@@ -39,13 +38,13 @@ impl View for Steps {
 }
 
 fn draw_steps<'a>(frame: &mut Frame<'_>, area: Rect, title: &str, steps: impl Iterator<Item = &'a StepRow>) {
-    let columns = |[at, time, kernels, idle]: [String; 4]| format!("{at:>7}{time:>7}{kernels:>8}{idle:>7}");
+    let columns = |[at, time, kernels, idle]: [String; 4]| format!("{at:>6}{time:>7}{kernels:>8}{idle:>7}");
     let lines = steps.map(|step| {
         let numbers = columns([step.start_ns, step.duration_ns, step.kernel_ns, step.idle_ns].map(time));
-        Line::raw(spread(&format!("#{}", step.number), &numbers, area.width))
+        Line::raw(spread(&format!("#{}", step.number), &numbers, Panel::inside(area).width))
     });
     let titles = columns(["At", "Time", "Kernels", "Idle"].map(Into::into));
-    draw_with_heading(frame, area, heading(title, &titles, area.width), lines);
+    Panel::new(title).right(titles).draw_with(frame, area, lines);
 }
 
 fn draw_kernels(frame: &mut Frame<'_>, area: Rect, steps: &StepsReport, scroll: usize) {
@@ -56,8 +55,11 @@ fn draw_kernels(frame: &mut Frame<'_>, area: Rect, steps: &StepsReport, scroll: 
             format::count(per_step(kernel.calls)),
             format::duration(per_step(kernel.total_ns))
         );
-        let name = abbreviate::alone(&kernel.name, usize::from(area.width).saturating_sub(numbers.len()));
-        Line::raw(spread(&name, &numbers, area.width))
+        let name = abbreviate::alone(
+            &kernel.name,
+            usize::from(Panel::inside(area).width).saturating_sub(numbers.len()),
+        );
+        Line::raw(spread(&name, &numbers, Panel::inside(area).width))
     });
-    draw_with_heading(frame, area, heading("Kernels in a mean step", "   Calls    Time", area.width), lines);
+    Panel::new("Kernels in a mean step").right("   Calls    Time").draw_with(frame, area, lines);
 }

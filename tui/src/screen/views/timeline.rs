@@ -12,8 +12,8 @@ use crate::screen::panels::timeline;
 use crate::screen::panels::viewport::Viewport;
 use crate::screen::ui_state::UiState;
 use crate::screen::view::{Effect, Needs, Reply, Scene, Shown, View};
-use crate::screen::widgets::format;
-use crate::screen::widgets::lines::draw_lines;
+use crate::screen::widgets::lines::wrap;
+use crate::screen::widgets::panel::Panel;
 use crate::state::timeline::TimelineFetch;
 
 const NEXT_EVENT: Action = Action::Own('.');
@@ -56,7 +56,8 @@ impl View for TimelineView {
             TimelineFetch::Dumping(_) | TimelineFetch::Reading(_) => "Fetching the recent history…",
             TimelineFetch::Failed(reason) => reason,
         };
-        draw_lines(frame, area, [Line::raw(format::fit(excuse, area.width.into()))]);
+        let lines = wrap(excuse, Panel::inside(area).width.into());
+        Panel::new("Timeline").draw_with(frame, area, lines.into_iter().map(Line::raw));
     }
 
     fn keys(&self) -> &'static [Binding] {

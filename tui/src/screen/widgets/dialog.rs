@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::Length;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Clear, Padding, Paragraph, Wrap};
+use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph, Wrap};
 
 /// A line that has a bold label in a column of its own.
 pub fn labelled(label: &str, text: String) -> Line<'static> {
@@ -15,7 +15,10 @@ pub fn labelled(label: &str, text: String) -> Line<'static> {
 /// Draws an empty box for content of this size, or as large as fits, and returns the area inside it.
 pub fn draw_box(frame: &mut Frame<'_>, title: &str, width: usize, height: usize) -> Rect {
     let area = frame.area().centered(Length(width.min(1000) as u16 + 4), Length(height.min(1000) as u16 + 2));
-    let block = Block::bordered().title(format!(" {title} ")).padding(Padding::horizontal(1));
+    let block = Block::bordered()
+        .border_type(BorderType::Rounded)
+        .title(format!(" {title} ").bold())
+        .padding(Padding::horizontal(1));
     let inside = block.inner(area);
     frame.render_widget(Clear, area);
     frame.render_widget(block, area);

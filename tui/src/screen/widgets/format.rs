@@ -17,9 +17,18 @@ pub fn estimate(ns: u64, is_estimated: bool) -> String {
     format!("{}{}", if is_estimated { "~" } else { "" }, time(ns))
 }
 
+/// Makes a sentence of text that begins with one of our own words. A name, such as `hipMalloc`, stays as it is.
+pub fn capitalized(text: &str) -> String {
+    let word = text.split(' ').next().unwrap_or_default();
+    if word.is_empty() || !word.bytes().all(|letter| letter.is_ascii_lowercase()) {
+        return text.into();
+    }
+    text[..1].to_uppercase() + &text[1..]
+}
+
 /// A GPU's name without its brand.
 pub fn model(name: &str) -> &str {
-    ["AMD ", "Instinct ", "Radeon "].into_iter().fold(name, str::trim_start_matches)
+    ["AMD ", "Instinct ", "Radeon ", "NVIDIA "].into_iter().fold(name, str::trim_start_matches)
 }
 
 /// Makes `text` safe to show, and cuts it to `width` columns. The middle goes, since generated names differ

@@ -4,10 +4,11 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use unicode_width::UnicodeWidthStr;
+use rocmtop_recorder::text::printable;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::format;
-use super::style::{HEADING, SELECTED};
+use super::style::SELECTED;
 use crate::screen::drawn::{Click, Drawn};
 use crate::screen::keys::Action;
 
@@ -18,8 +19,29 @@ pub fn spread(left: &str, right: &str, width: u16) -> String {
     format!("{left}{}{right}", " ".repeat(room.saturating_sub(left.width())))
 }
 
-pub fn heading(left: &str, right: &str, width: u16) -> Line<'static> {
-    Line::styled(spread(left, right, width), HEADING)
+/// Makes `text` safe to show, and breaks it into lines of `width` columns:
+/// at spaces, or anywhere in a word that is too long for a line.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let (text, width) = (printable(text), width.max(1));
+    let mut lines = Vec::new();
+    let mut line = String::new();
+    let mut used = 0;
+    for word in text.split_inclusive(' ') {
+        let word_width = word.trim_end().width();
+        for (index, character) in word.chars().enumerate() {
+            let own_width = character.width().unwrap_or(0);
+            // A word that fits on a line needs room for all of itself before it begins.
+            let needed = if index == 0 && word_width <= width { word_width } else { own_width };
+            if character != ' ' && used > 0 && used + needed > width {
+                lines.push(std::mem::take(&mut line));
+                used = 0;
+            }
+            line.push(character);
+            used += own_width;
+        }
+    }
+    lines.push(line);
+    lines
 }
 
 /// Draws lines from the top of `area`, as many as fit.
@@ -27,16 +49,6 @@ pub fn draw_lines<'a>(frame: &mut Frame<'_>, area: Rect, lines: impl IntoIterato
     for (row, line) in area.rows().zip(lines) {
         frame.render_widget(line, row);
     }
-}
-
-/// Draws `heading`, and as many of `lines` as fit under it.
-pub fn draw_with_heading<'a>(
-    frame: &mut Frame<'_>,
-    area: Rect,
-    heading: Line<'a>,
-    lines: impl IntoIterator<Item = Line<'a>>,
-) {
-    draw_lines(frame, area, std::iter::once(heading).chain(lines));
 }
 
 /// Draws lines from the one at `scroll` on, and says how many more are below. Returns the highest useful

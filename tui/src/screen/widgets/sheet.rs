@@ -1,53 +1,61 @@
-//! A sheet is a page of headings, text and charts that scrolls as a whole.
+//! A sheet is a page of titled sections, text and charts that scrolls as a whole.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
+use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use rocmtop_recorder::report::percent;
-use rocmtop_recorder::text::printable;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
+use super::colours;
 use super::format::{self, or_unknown};
-use super::lines::{draw_scrolled, heading, spread};
+use super::lines::{spread, wrap};
+use super::meters::{bar, column};
+use super::panel::{Panel, draw_in_bottom_edge};
 use super::style::FAINT;
 use crate::screen::drawn::Drawn;
 
-/// A horizontal bar for `part` of `whole`, exact to an eighth of a column. Any value above zero is visible.
-pub fn bar(part: f64, whole: f64, width: usize) -> Span<'static> {
-    let eighths = ((part / whole.max(1.0)).min(1.0) * 8.0 * width as f64).ceil() as usize;
-    let bar = "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
-    format!("{bar:<width$}").cyan()
-}
-
 /// How many columns are left of a chart, for its label and its scale.
 pub const GUTTER: usize = 11;
+/// This holds the title of a share, which says what it is a share of.
+const MIN_SHARE_WIDTH: u16 = 14;
+
+enum Row {
+    Edge(Panel),
+    Line(Line<'static>),
+}
 
 pub struct Sheet {
     pub width: u16,
-    lines: Vec<Line<'static>>,
+    rows: Vec<Row>,
 }
 
 impl Sheet {
+    /// Makes a sheet that will be drawn in `area`, with a panel for each section.
     pub fn new(area: Rect) -> Self {
-        Self { width: area.width, lines: Vec::new() }
+        Self::of_width(Panel::inside(area).width)
     }
 
-    /// Starts a section, with an empty line before it unless it is the first.
+    /// Makes one for [`Sheet::into_lines`].
+    pub fn of_width(width: u16) -> Self {
+        Self { width, rows: Vec::new() }
+    }
+
+    /// Starts a section.
     pub fn heading(&mut self, left: &str, right: &str) {
-        if !self.lines.is_empty() {
-            self.lines.push(Line::default());
-        }
-        self.lines.push(heading(left, right, self.width));
+        self.rows.push(Row::Edge(Panel::new(left).right(right)));
     }
 
     pub fn line(&mut self, line: impl Into<Line<'static>>) {
-        self.lines.push(line.into());
+        if self.rows.is_empty() {
+            self.heading("", "");
+        }
+        self.rows.push(Row::Line(line.into()));
     }
 
     /// The number of lines so far.
     pub fn height(&self) -> usize {
-        self.lines.len()
+        self.rows.len()
     }
 
     /// Adds faint text.
@@ -57,13 +65,12 @@ impl Sheet {
 
     /// Adds text that is wrapped to the sheet's width.
     pub fn text(&mut self, text: &str, indent: usize, style: Style) {
-        let width = usize::from(self.width).saturating_sub(indent).max(1);
-        for line in wrap(&printable(text), width) {
-            self.lines.push(Line::styled(format!("{:indent$}{line}", ""), style));
+        for line in wrap(text, usize::from(self.width).saturating_sub(indent)) {
+            self.line(Line::styled(format!("{:indent$}{line}", ""), style));
         }
     }
 
-    /// Adds a bar chart of `height` lines, with a column for each value. Any value above zero is visible.
+    /// Adds a bar chart of `height` lines, with a column for each value.
     pub fn chart(
         &mut self,
         label: &str,
@@ -71,19 +78,27 @@ impl Sheet {
         height: usize,
         format_scale: impl Fn(f64) -> String,
     ) {
+        self.coloured_chart(label, values, (height, colours::NEUTRAL), format_scale);
+    }
+
+    pub fn coloured_chart(
+        &mut self,
+        label: &str,
+        values: &[Option<f64>],
+        (height, colour): (usize, Color),
+        format_scale: impl Fn(f64) -> String,
+    ) {
         let highest = values.iter().flatten().copied().fold(0.0, f64::max);
         for line in (0..height).rev() {
-            let glyph = |value: &Option<f64>| {
-                let eighths =
-                    value.map_or(0, |value| (value / highest * 8.0 * height as f64).ceil() as usize);
-                [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(8 * line).min(8)]
-            };
             let gutter = match line {
-                0 => format!("{label:<GUTTER$}").bold(),
-                _ if line + 1 == height => format!("{:>1$} ", format_scale(highest), GUTTER - 1).dim(),
-                _ => Span::raw(" ".repeat(GUTTER)),
+                0 => [format!("{label:<0$}", GUTTER - 2).bold(), "0┤".dim()],
+                _ if line + 1 == height => {
+                    [Span::default(), format!("{:>1$}┤", format_scale(highest), GUTTER - 1).dim()]
+                }
+                _ => [Span::default(), format!("{:>GUTTER$}", '│').dim()],
             };
-            self.line(vec![gutter, values.iter().map(glyph).collect::<String>().green()]);
+            let symbols = values.iter().map(|value| column(value.map(|value| value / highest), line, height));
+            self.line(Line::from_iter(gutter.into_iter().chain([String::from_iter(symbols).fg(colour)])));
         }
     }
 
@@ -95,47 +110,75 @@ impl Sheet {
         self.line(Line::styled(format!("{:GUTTER$}{text}", ""), FAINT));
     }
 
-    /// The titles of the two figures that [`Sheet::share`] adds.
-    pub const SHARE_COLUMNS: &str = "  Share   Time";
-
-    /// Adds a line with a name, a bar, the figures in `more`, and `ns` both as a share of `all_ns` and as a
-    /// time.
-    pub fn share(&mut self, name: &str, more: &str, ns: u64, all_ns: u64) {
-        let numbers =
-            format!("{more}{:>7}{:>7}", or_unknown(percent(ns, all_ns), format::percent), format::time(ns));
-        let bar_width = self.width / 4;
-        let name = spread(name, " ", self.width.saturating_sub(bar_width + numbers.width() as u16));
-        self.line(vec![Span::raw(name), bar(ns as f64, all_ns as f64, bar_width.into()), Span::raw(numbers)]);
+    fn bar_width(&self) -> u16 {
+        (self.width / 4).max(MIN_SHARE_WIDTH)
     }
 
+    /// Starts a section of [`Sheet::share`]'s lines, which are shares of `whole`. `count` is the title of their counts.
+    pub fn heading_of_shares(&mut self, title: &str, whole: &str, count: &str) {
+        let count = if count.is_empty() { String::new() } else { format!("{count:>9}") };
+        self.heading(title, &format!("% of {whole}{count}   Time"));
+    }
+
+    /// Adds a line with a name, a bar, `ns` as a share of `all_ns`, perhaps a count, and `ns` as a time.
+    pub fn share(&mut self, (name, colour): (&str, Color), count: Option<u64>, ns: u64, all_ns: u64) {
+        let share = format!("{:>7}", or_unknown(percent(ns, all_ns), format::percent));
+        let count = count.map_or(String::new(), |count| format!("{:>9}", format::count(count as f64)));
+        let time = format!("{:>7}", format::time(ns));
+        let rest = self.bar_width() + (share.width() + count.width() + time.width()) as u16;
+        let name = spread(name, " ", self.width.saturating_sub(rest));
+        let bar = bar(ns as f64, all_ns as f64, self.bar_width().into(), colour);
+        self.line(vec![Span::raw(name), bar, share.bold(), Span::styled(count, FAINT), Span::raw(time)]);
+    }
+
+    /// Gives the sheet without edges, and with an empty line between its sections.
     pub fn into_lines(self) -> Vec<Line<'static>> {
-        self.lines
-    }
-
-    pub fn draw(self, frame: &mut Frame<'_>, area: Rect, scroll: usize, drawn: &mut Drawn) {
-        drawn.last_line = draw_scrolled(frame, area, self.lines, scroll);
-    }
-}
-
-/// Breaks `text` into lines of `width` columns: at spaces, or anywhere in a word that is too long for a line.
-fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines = Vec::new();
-    let mut line = String::new();
-    let mut used = 0;
-    for word in text.split_inclusive(' ') {
-        let word_width = word.trim_end().width();
-        for (index, character) in word.chars().enumerate() {
-            let own_width = character.width().unwrap_or(0);
-            // A word that fits on a line needs room for all of itself before it begins.
-            let needed = if index == 0 && word_width <= width { word_width } else { own_width };
-            if character != ' ' && used > 0 && used + needed > width {
-                lines.push(std::mem::take(&mut line));
-                used = 0;
+        let mut lines = Vec::new();
+        for row in self.rows {
+            match row {
+                Row::Line(line) => lines.push(line),
+                Row::Edge(panel) => {
+                    lines.extend((!lines.is_empty()).then(Line::default));
+                    lines.extend(
+                        Some(panel.as_heading(self.width)).filter(|line| !line.to_string().trim().is_empty()),
+                    );
+                }
             }
-            line.push(character);
-            used += own_width;
+        }
+        lines
+    }
+
+    /// Draws it as the last panel of a page, which scrolls.
+    pub fn draw(self, frame: &mut Frame<'_>, area: Rect, scroll: usize, drawn: &mut Drawn) {
+        drawn.last_line = self.rows.len().saturating_sub(area.height.max(1).into());
+        let first = scroll.min(drawn.last_line);
+        self.draw_from(frame, area, first);
+        if first < drawn.last_line {
+            let more = format!(" ↓ {} more lines ", drawn.last_line - first);
+            draw_in_bottom_edge(frame, area, Line::styled(more, FAINT));
         }
     }
-    lines.push(line);
-    lines
+
+    /// Draws as much of it as fits.
+    pub fn draw_start(self, frame: &mut Frame<'_>, area: Rect) {
+        self.draw_from(frame, area, 0);
+    }
+
+    /// The title of the section that is scrolled past stays at the top.
+    fn draw_from(self, frame: &mut Frame<'_>, area: Rect, first: usize) {
+        let mut rows = self.rows;
+        if let Some(edge) = rows.iter().take(first + 1).rposition(|row| matches!(row, Row::Edge(_))) {
+            rows.swap(edge, first);
+        }
+        let mut inside = area;
+        for (row, line) in rows.into_iter().skip(first).zip(area.rows()) {
+            match row {
+                Row::Edge(panel) if line.y == area.y => inside = panel.draw(frame, area),
+                Row::Edge(panel) => panel.draw_across(frame, line),
+                Row::Line(text) => {
+                    frame.render_widget(text, Rect { x: inside.x, width: inside.width, ..line })
+                }
+            }
+        }
+    }
 }

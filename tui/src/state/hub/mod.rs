@@ -309,6 +309,13 @@ impl Hub {
             None => self.discovery.why_no_data().unwrap_or_else(|| EMPTY_TRACE.into()),
         })
     }
+
+    /// Whether the launched program runs, and nothing is known that would keep it from reporting once it uses a GPU.
+    pub fn is_program_starting(&self) -> bool {
+        self.session().processes.is_empty()
+            && self.program.as_ref().is_some_and(|program| program.obstacle.is_none() && program.is_running())
+            && diagnosis::driver_problem().is_none()
+    }
 }
 
 /// The profile.

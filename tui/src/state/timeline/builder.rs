@@ -15,7 +15,7 @@ use rocmtop_recorder::text::kernel_name;
 use rocmtop_recorder::{Session, Sink};
 
 use super::lane::{Bar, Lane};
-use super::rows::{Timeline, TimelineRow};
+use super::rows::{RowContent, Timeline, TimelineRow};
 use super::samples::{self, CounterKey, Sample, SamplesByKernel};
 
 /// This many bars take a gigabyte.
@@ -34,6 +34,16 @@ enum RowKey {
 }
 
 impl RowKey {
+    fn content(self) -> RowContent {
+        match self {
+            Self::Queue { is_barriers: false, .. } => RowContent::Kernels,
+            Self::Queue { is_barriers: true, .. } => RowContent::Barriers,
+            Self::Copies(_) => RowContent::Copies,
+            Self::Thread { is_calls: true, .. } => RowContent::Calls,
+            Self::Thread { is_calls: false, .. } => RowContent::Ranges,
+        }
+    }
+
     fn title(self) -> String {
         match self {
             Self::Queue { gpu, queue, is_barriers: false } => format!("GPU{gpu} q{queue}"),
@@ -193,20 +203,21 @@ impl TimelineBuilder {
                 in_session.filter(|_| session.processes.len() > 1).map(|known| session.label(known).into());
             for (key, bars) in BTreeMap::from_iter(process.rows) {
                 period = bars.iter().map(|bar| bar.time()).chain(period).reduce(hull);
-                let is_queue = matches!(key, RowKey::Queue { is_barriers: false, .. });
                 for (depth, lane) in Lane::stack(bars).into_iter().enumerate() {
                     rows.push(TimelineRow {
                         process: label.clone(),
                         title: key.title(),
                         depth,
-                        is_queue,
+                        content: key.content(),
                         lane,
                     });
                 }
             }
         }
+        let kind = |name| session.names.kernels.find(name).map_or("", |kernel| session.main_kind(kernel));
         Timeline {
             rows,
+            kinds: self.labels.names.iter().map(kind).collect(),
             labels: self.labels.names,
             period: period.unwrap_or_default(),
             began: session.period().start,

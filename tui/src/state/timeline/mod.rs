@@ -8,5 +8,4 @@ mod samples;
 
 pub use self::builder::TimelineBuilder;
 pub use self::fetch::TimelineFetch;
-pub use self::lane::Lane;
-pub use self::rows::{Timeline, TimelineRow};
+pub use self::rows::{RowContent, Timeline, TimelineRow};

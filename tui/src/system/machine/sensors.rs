@@ -18,7 +18,7 @@ const fn sensor(
     Sensor { name, unit, help, read }
 }
 
-pub const SENSORS: [Sensor; 6] = [
+pub const SENSORS: [Sensor; 7] = [
     sensor("memory_used_bytes", "B", "Device memory in use, by any process.", |device| {
         device.memory_used_bytes
     }),
@@ -29,4 +29,5 @@ pub const SENSORS: [Sensor; 6] = [
     }),
     sensor("clock_hertz", "Hz", "The shader clock.", |device| device.clock_hertz),
     sensor("memory_clock_hertz", "Hz", "The memory clock.", |device| device.memory_clock_hertz),
+    sensor("power_limit_watts", "W", "The most power that it may draw.", |device| device.power_cap_watts),
 ];

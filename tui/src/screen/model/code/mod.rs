@@ -35,6 +35,10 @@ impl Weight {
         if self == Self::Gpu { Self::Idle } else { Self::Gpu }
     }
 
+    pub fn share_title(self) -> &'static str {
+        if self == Self::Gpu { "% of GPU time" } else { "% of idle time" }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Gpu => "GPU time",

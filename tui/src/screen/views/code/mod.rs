@@ -5,7 +5,7 @@ mod pages;
 use crossterm::event::KeyCode;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Position, Rect};
+use ratatui::layout::{Layout, Margin, Position, Rect};
 use rocmtop_protocol::FrameKind;
 
 use crate::screen::drawn::Drawn;
@@ -97,7 +97,7 @@ impl View for Code {
             return;
         };
         let [top, body] = Layout::vertical([Length(1), Fill(1)]).areas(area);
-        self.draw_choices(frame, top, code, drawn);
+        self.draw_choices(frame, top.inner(Margin::new(1, 0)), code, drawn);
         if self.page == Page::Graph {
             self.draw_graph(frame, body, code, scene, drawn);
         } else {
@@ -201,7 +201,14 @@ impl Code {
             (_, Weight::Gpu) => ("GPU time by line", code.lines(Weight::Gpu), Weight::Gpu),
             (_, Weight::Idle) => ("Idle time by line", code.lines(Weight::Idle), Weight::Idle),
         };
-        HotList { title, rows, all_ns: weight.of(&code.total), context }
+        HotList {
+            title,
+            rows,
+            all_ns: weight.of(&code.total),
+            share_title: weight.share_title(),
+            colour: None,
+            context,
+        }
     }
 
     fn select_hottest_line(&mut self, code: &CodeFigures) {

@@ -15,12 +15,13 @@ use crate::screen::panels::flame::Cells;
 use crate::screen::panels::flame_cursor::Flame;
 use crate::screen::panels::flame_details::{self, how_to_get_shapes};
 use crate::screen::view::Scene;
-use crate::screen::widgets::format::{self, or_unknown};
+use crate::screen::widgets::format::{self, capitalized, or_unknown};
 use crate::screen::widgets::lines::{draw_lines, push_button};
+use crate::screen::widgets::panel::{Panel, draw_in_bottom_edge, side_by_side};
 use crate::screen::widgets::sheet::Sheet;
-use crate::screen::widgets::style::{FAINT, HEADING, WIDE};
+use crate::screen::widgets::style::{FAINT, KEY, TITLE, WIDE};
 
-const DETAILS_HEIGHT: u16 = 5;
+const DETAILS_HEIGHT: u16 = 4;
 /// The hottest lines are listed under the graph if it leaves this many lines.
 const MIN_LIST_HEIGHT: u16 = 3;
 
@@ -35,7 +36,10 @@ impl Code {
     ) {
         let mut line = Line::default();
         let mut add = |before: &'static str, text: String, is_chosen: bool, action: Action| {
-            let spans = [before.bold(), Span::styled(text, if is_chosen { HEADING } else { FAINT })];
+            let spans = [
+                Span::styled(before, KEY),
+                Span::styled(text, if is_chosen { TITLE.underlined() } else { FAINT }),
+            ];
             push_button(&mut line, spans, action, area, drawn);
         };
         for (before, page) in ["v ", " ", " "].into_iter().zip(Page::ALL) {
@@ -67,34 +71,42 @@ impl Code {
         let flame = self.flame(code);
         let root = flame.graph.root();
         if flame.ns(root) == 0 {
-            draw_lines(frame, area, [Line::styled(self.why_no_rows(), FAINT)]);
+            Panel::new("Flame graph").draw_with(frame, area, [Line::styled(self.why_no_rows(), FAINT)]);
             return;
         }
         let (trail, zoomed) = self.cursor.resolve(flame);
         let selected = trail[trail.len() - 1];
-        let cells = Cells::lay_out(flame, zoomed, area.width);
+        let width = Panel::inside(area).width;
+        let cells = Cells::lay_out(flame, zoomed, width);
         // The graph keeps its height while it is zoomed, so that what is below it stays in place.
-        let whole_height = if zoomed == root { 0 } else { Cells::lay_out(flame, root, area.width).height() };
-        let wanted = cells.height().max(whole_height).max(selected.depth + 2 - zoomed.depth.max(1));
+        let whole_height = if zoomed == root { 0 } else { Cells::lay_out(flame, root, width).height() };
+        let wanted = 1 + cells.height().max(whole_height).max(selected.depth + 2 - zoomed.depth.max(1));
         let room = area.height.saturating_sub(DETAILS_HEIGHT);
         let has_lists = wanted + usize::from(MIN_LIST_HEIGHT) <= room.into();
         let height = if has_lists { wanted as u16 } else { room };
         let [graph, details, lists] =
             Layout::vertical([Length(height), Length(DETAILS_HEIGHT), Fill(1)]).areas(area);
 
-        let cut_off = cells.draw(frame, graph, &trail, &ui.filter, drawn);
+        let cut_off = cells.draw(frame, Panel::inside(graph), &trail, &ui.filter, drawn);
         let status = match cut_off {
             _ if !ui.filter.is_empty() => self.search_status(flame, &ui.filter),
             0 => String::new(),
             lines => format!("↓ {lines} more"),
         };
-        flame_details::draw(frame, details, flame, selected, &status, context);
+        let inside = Panel::new(format!("{} by code", capitalized(flame.weight.name())))
+            .right(status.clone())
+            .draw(frame, graph);
+        if status.is_empty() {
+            cells.draw_legend(frame, Rect { y: graph.y, height: graph.height.min(1), ..inside });
+        }
+        flame_details::draw(frame, details, flame, selected, context);
 
         let lines = self.list(Page::Lines, code, context);
         if lists.width >= WIDE && self.weight == Weight::Gpu && !code.operators.is_empty() {
-            let [left, right] = Layout::horizontal([Fill(1), Fill(1)]).spacing(3).areas(lists);
-            lines.draw_aside(frame, left);
-            self.list(Page::Operators, code, context).draw_aside(frame, right);
+            let both = [lines, self.list(Page::Operators, code, context)];
+            both.iter()
+                .zip(side_by_side(lists, [Fill(1); 2]))
+                .for_each(|(list, area)| list.draw_aside(frame, area));
         } else {
             lines.draw_aside(frame, lists);
         }
@@ -145,17 +157,19 @@ impl Code {
             }
             _ => String::new(),
         };
-        let [table, bottom] = Layout::vertical([Fill(1), Length(1)]).areas(area);
-        list.draw(frame, table, &rows, selected, drawn);
+        list.draw(frame, area, &rows, selected, drawn);
         if rows.is_empty() {
             let text = if list.rows.is_empty() {
                 self.why_no_rows()
             } else {
                 "none match the filter; Esc clears it"
             };
-            draw_lines(frame, table, [Line::default(), Line::styled(text, FAINT)]);
+            draw_lines(frame, Panel::inside(area), [Line::styled(text, FAINT)]);
         }
-        draw_lines(frame, bottom, [Line::styled(format::fit(&remark, area.width.into()), FAINT)]);
+        if !remark.is_empty() {
+            let remark = format::fit(&remark, usize::from(Panel::inside(area).width).saturating_sub(2));
+            draw_in_bottom_edge(frame, area, Line::styled(format!(" {remark} "), FAINT));
+        }
     }
 }
 
