@@ -9,6 +9,8 @@ mod dist;
 mod example;
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
+#[cfg(feature = "benchmarks")]
+mod pictures;
 mod portable;
 mod real_software;
 mod versions;
@@ -36,6 +38,15 @@ fn main() -> Result<()> {
         Task::Optimized(benchmark) => run_optimized(benchmark),
         #[cfg(not(feature = "benchmarks"))]
         Task::Optimized(_) => restart_with(&["--release", "--features", "benchmarks"]),
+
+        #[cfg(feature = "benchmarks")]
+        Task::Pictures { into: None, .. } => pictures::of_manual(),
+        #[cfg(feature = "benchmarks")]
+        Task::Pictures { into: Some(directory), arguments } => {
+            pictures::of_every_view(&directory, &arguments)
+        }
+        #[cfg(not(feature = "benchmarks"))]
+        Task::Pictures { .. } => restart_with(&["--features", "benchmarks"]),
 
         #[cfg(feature = "fuzzing")]
         Task::Fuzzing { seconds, options } => fuzzing::run(seconds, &options),

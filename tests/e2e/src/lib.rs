@@ -13,4 +13,4 @@ pub mod truth;
 pub use memory::MemoryUse;
 pub use process::{Background, Finished, wait_until};
 pub use scene::{Scene, on_each_runtime, public_trace, required_trace};
-pub use terminal::Terminal;
+pub use terminal::{Glyph, Terminal};

@@ -10,6 +10,29 @@ use crate::scene::Scene;
 
 const HISTORY_ROWS: usize = 100;
 
+/// One cell of the screen. Its colour is one of xterm's 256, or else the terminal's own.
+pub struct Glyph {
+    pub symbol: char,
+    pub colour: Option<u8>,
+    pub is_bold: bool,
+    pub is_faint: bool,
+    pub is_reversed: bool,
+    pub is_underlined: bool,
+}
+
+impl Glyph {
+    fn of(cell: &vt100::Cell) -> Self {
+        Self {
+            symbol: cell.contents().chars().next().unwrap_or(' '),
+            colour: if let vt100::Color::Idx(index) = cell.fgcolor() { Some(index) } else { None },
+            is_bold: cell.bold(),
+            is_faint: cell.dim(),
+            is_reversed: cell.inverse(),
+            is_underlined: cell.underline(),
+        }
+    }
+}
+
 pub struct Terminal {
     pub child: Box<dyn Child + Send + Sync>,
     emulator: Arc<Mutex<vt100::Parser>>,
@@ -79,13 +102,17 @@ impl Terminal {
         self.emulator.lock().unwrap().screen().hide_cursor()
     }
 
-    pub fn has_colour(&self) -> bool {
+    /// Returns the screen row by row.
+    pub fn glyphs(&self) -> Vec<Vec<Glyph>> {
         let emulator = self.emulator.lock().unwrap();
-        let screen = emulator.screen();
-        let (rows, columns) = screen.size();
-        let mut cells = (0..rows.get())
-            .flat_map(|row| (0..columns.get()).filter_map(move |column| screen.cell(row, column)));
-        cells.any(|cell| [cell.fgcolor(), cell.bgcolor()] != [vt100::Color::Default; 2])
+        let (screen, (rows, columns)) = (emulator.screen(), emulator.screen().size());
+        let row =
+            |row| (0..columns.get()).filter_map(|column| screen.cell(row, column)).map(Glyph::of).collect();
+        (0..rows.get()).map(row).collect()
+    }
+
+    pub fn has_colour(&self) -> bool {
+        self.glyphs().iter().flatten().any(|glyph| glyph.colour.is_some())
     }
 
     pub fn press(&mut self, keys: &str) {
