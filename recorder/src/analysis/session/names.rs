@@ -132,12 +132,16 @@ pub struct Translation {
     pub host: String,
     pub gpus: HashMap<GpuIndex, GpuIndex>,
     symbols: HashMap<Id, Id>,
+    /// Each symbol below this has the same id in the session.
+    unchanged_symbols: Id,
     functions: HashMap<Id, Id>,
     /// Each range has the session's id of its name, and the process's id of its parent.
     ranges: HashMap<Id, (Id, Option<Id>)>,
     counters: HashMap<Id, Id>,
     stacks: StackIds,
 }
+
+type KernelTable = std::collections::BTreeMap<(GpuIndex, Id), KernelStats>;
 
 const UNDEFINED: &str = "<undefined>";
 /// No probe nests ranges this deep. The limit ends the walk if a damaged file's parents form a loop.
@@ -159,6 +163,11 @@ impl Translation {
                     names.registers.insert(kernel, registers);
                 }
                 self.symbols.insert(*id, kernel);
+                if kernel != *id {
+                    self.unchanged_symbols = self.unchanged_symbols.min(*id);
+                } else if kernel == self.unchanged_symbols {
+                    self.unchanged_symbols += 1;
+                }
             }
             Definition::Function { id, domain, name } => {
                 self.functions
@@ -287,18 +296,31 @@ impl Translation {
     }
 
     /// In the result, a range's `gpu_ns` includes that of the ranges inside it.
+    fn kernel_stats(&mut self, names: &mut Names, own: KernelTable) -> KernelTable {
+        // A session's first process mostly has the session's ids, and building a tree of thousands of names anew is costly.
+        let on_one_gpu =
+            own.first_key_value().zip(own.last_key_value()).filter(|(first, last)| first.0.0 == last.0.0);
+        if let Some((_, (&(gpu, highest), _))) = on_one_gpu
+            && highest < self.unchanged_symbols
+            && self.gpu(names, gpu) == gpu
+        {
+            return own;
+        }
+        let mut shared = KernelTable::new();
+        for ((gpu, symbol), stats) in own {
+            match shared.entry((self.gpu(names, gpu), self.symbol(names, symbol))) {
+                Entry::Vacant(entry) => _ = entry.insert(stats),
+                Entry::Occupied(entry) => entry.into_mut().merge(&stats),
+            }
+        }
+        shared
+    }
+
     pub fn stats(&mut self, names: &mut Names, own: Stats) -> Stats {
         let Stats { kernels, api, ranges, copies, barriers, counters, ends, lost, breakdown, stacks } = own;
         let mut shared = Stats { lost, breakdown: self.breakdown(names, breakdown), ..Stats::default() };
         shared.stacks = stacks.map(|stacks| self.stack_stats(names, stacks));
-        for ((gpu, symbol), stats) in kernels {
-            match shared.kernels.entry((self.gpu(names, gpu), self.symbol(names, symbol))) {
-                Entry::Vacant(entry) => {
-                    entry.insert(stats);
-                }
-                Entry::Occupied(entry) => entry.into_mut().merge(&stats),
-            }
-        }
+        shared.kernels = self.kernel_stats(names, kernels);
         for (function, timing) in api {
             shared.api.entry(self.function(names, function)).or_default().merge(&timing);
         }

@@ -28,8 +28,6 @@ struct Slice {
     period: Interval,
     /// For a slice of the window, these lack the kernels, which are in [`RecentKernels`].
     stats: Stats,
-    /// The kernels that ended a call in this slice.
-    kernels: Vec<Id>,
     utilization: BTreeMap<GpuIndex, Utilization>,
 }
 
@@ -122,11 +120,7 @@ impl Live {
             stacks.charges.clear();
         }
         let since_start_ns = process.heard_at().saturating_sub(self.began);
-        for (&(_, id), kernel) in &stats.kernels {
-            if self.kernels.add(id, &kernel.timing, self.current_slice, since_start_ns) {
-                slice.kernels.push(id);
-            }
-        }
+        self.kernels.add(stats.kernels.iter().map(|(&(_, id), kernel)| (id, &kernel.timing)), since_start_ns);
     }
 
     fn present(&self) -> u64 {
@@ -199,6 +193,7 @@ impl Live {
             }
         }
         self.slices.push_back(Slice::starting_at(slice.period.end));
+        self.kernels.begin_slice();
         self.current_slice += 1;
     }
 
@@ -208,12 +203,11 @@ impl Live {
         if let Some(since_reset) = &mut self.since_reset {
             since_reset.append(slice);
         }
-        for &id in &slice.kernels {
-            let Some(timing) = self.kernels.expire(id) else { continue };
+        self.kernels.expire(|id, timing| {
             if let Some(since_reset) = &mut self.since_reset {
-                since_reset.stats.kernels.entry((0, id)).or_default().timing.merge(&timing);
+                since_reset.stats.kernels.entry((0, id)).or_default().timing.merge(timing);
             }
-        }
+        });
     }
 
     /// Forgets the window and the histories, and starts counting the time since the reset.
