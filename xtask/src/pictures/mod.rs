@@ -74,13 +74,24 @@ pub fn of_manual() -> Result<()> {
     std::fs::create_dir_all(&directory)?;
     of_example(&directory)?;
     of_job(&directory)?;
-    let recording = repository().join("assets/llama-h200.rocmtop");
+    of_recording(&directory)
+}
+
+fn of_recording(directory: &Path) -> Result<()> {
+    const FILE: &str = "llama-h200.rocmtop";
     let scene = Scene::any();
-    std::fs::copy(recording, scene.path("llama-h200.rocmtop"))?;
-    let terminal = Terminal::open(&scene, (160, 45), &["llama-h200.rocmtop"]);
-    terminal.wait_for(&["Kernels ("]);
-    sleep(SETTLING);
-    save(&terminal, DARK, &directory, "h200")
+    std::fs::copy(repository().join("assets").join(FILE), scene.path(FILE))?;
+    for (name, size, options, keys) in [
+        ("h200", (150, 42), &[][..], ""),
+        ("ranges", SIZE, &[], "7"),
+        ("steps", SIZE, &["--step", "forward"], "s"),
+    ] {
+        let mut terminal = Terminal::open(&scene, size, &[options, &[FILE]].concat());
+        terminal.wait_for(&["Kernels ("]);
+        show(&mut terminal, keys);
+        save(&terminal, DARK, directory, name)?;
+    }
+    Ok(())
 }
 
 /// Ends the program with rocmtop, since dropping the terminal would leave it running.
@@ -116,9 +127,7 @@ fn of_example(directory: &Path) -> Result<()> {
         }
     }
     std::fs::write(directory.join("demo.svg"), svg::animation(&screens, still, DARK))?;
-    for (name, keys) in
-        VIEWS.into_iter().filter(|(name, _)| !["steps", "ranges", "now", "notes", "output"].contains(name))
-    {
+    for (name, keys) in VIEWS.into_iter().filter(|(name, _)| !["steps", "ranges", "now"].contains(name)) {
         show(&mut terminal, keys);
         save(&terminal, DARK, directory, name)?;
     }
