@@ -32,6 +32,17 @@ static void steps(long slow_rank) {
     HIP(hipDeviceSynchronize());
 }
 
+// Rank 1 stays in its own code for 20 ms of every step. With `has_collective`, the others spin meanwhile.
+extern "C" void late(long has_collective) {
+    for (int step = 0; step < 30; step++) {
+        if (rank() == 1) pause_us(20'000);
+        gemm<<<30'000, 64>>>();
+        optimizer<<<1000, 64>>>();
+        if (has_collective) ncclDevKernel_Generic<<<rank() == 1 ? 1000 : 21'000, 64>>>();
+        HIP(hipDeviceSynchronize());
+    }
+}
+
 // The fourth collective never ends, because one rank never gets to it.
 static void hang(long absent_rank) {
     roctxRangePush("step");
@@ -80,5 +91,6 @@ static void on_demand(long count) {
 int main(int argc, char **argv) {
     return run_mode(argc, argv, {
         {"work", work}, {"steps", steps}, {"hang", hang}, {"overlap", overlap}, {"on-demand", on_demand},
+        {"late", late},
     });
 }

@@ -11,7 +11,7 @@ use crate::common::units::time;
 /// `explained_ns` is what the other findings about idle time have at stake.
 pub fn find(job: &Job<'_>, explained_ns: u64) -> Option<Finding> {
     let idle_ns = job.span_ns.saturating_sub(job.busy_ns);
-    if idle_ns <= job.span_ns / 4 || explained_ns >= idle_ns / 3 {
+    if job.is_too_short() || idle_ns <= job.span_ns / 4 || explained_ns >= idle_ns / 3 {
         return None;
     }
     let mut causes: BTreeMap<Cause, u64> =

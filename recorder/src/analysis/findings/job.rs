@@ -21,6 +21,7 @@ pub const BUCKETS_BELOW_1_MS: usize = 5;
 const BUCKETS_BELOW_10_MS: usize = 6;
 
 /// The figures of one process that are judged: those of its steady state, or all if nothing repeats.
+#[derive(Clone)]
 pub struct Part<'a> {
     pub process: &'a SessionProcess,
     pub tallies: &'a Stats,
@@ -132,6 +133,15 @@ impl<'a> Job<'a> {
             .max_by_key(|steps| steps.count.saturating_mul(steps.step_ns));
         // Beside processes that repeat their work, one that does not is a helper, such as a compiler's worker.
         parts.retain(|part| part.steps.is_some() == steps.is_some());
+        Self::of_parts(session, parts, steps)
+    }
+
+    /// Returns the job as it would be with only this process.
+    pub fn alone(&self, part: &Part<'a>) -> Self {
+        Self::of_parts(self.session, vec![part.clone()], part.steps)
+    }
+
+    fn of_parts(session: &'a Session, parts: Vec<Part<'a>>, steps: Option<Steps>) -> Self {
         let mut job = Self {
             session,
             parts: Vec::new(),
@@ -172,6 +182,11 @@ impl<'a> Job<'a> {
             .iter()
             .filter_map(|part| part.steps)
             .any(|own| own.step_ns.abs_diff(steps.step_ns) > steps.step_ns / 10)
+    }
+
+    /// Whether only a few kernels have run, within a millisecond, as when a runtime starts. Shares of that mean nothing.
+    pub fn is_too_short(&self) -> bool {
+        self.kernels < MIN_RECURRENCES && self.span_ns < 1_000_000
     }
 
     /// Returns a time as a share of the span.

@@ -12,6 +12,7 @@ mod gpu_idle;
 mod host_bound;
 mod job;
 mod memory_growth;
+mod odd_process;
 mod out_of_memory;
 mod places;
 mod rank_behind;
@@ -81,6 +82,9 @@ pub struct Finding {
     headline: Option<String>,
     #[serde(skip)]
     is_about_idle_time: bool,
+    /// Whether its share is of one process's steps, and not of the job's.
+    #[serde(skip)]
+    is_of_one_process: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -121,6 +125,7 @@ impl Finding {
             details: Vec::new(),
             headline: None,
             is_about_idle_time: false,
+            is_of_one_process: false,
         }
     }
 
@@ -181,5 +186,9 @@ fn apply_rules(job: &Job<'_>) -> Vec<Finding> {
         findings.iter_mut().for_each(|finding| finding.is_about_idle_time = true);
     }
     findings.extend(KERNEL_RULES.iter().filter_map(|find| find(job)));
+    // The finding about a rank that the others wait for has that rank's line already.
+    if findings.iter().all(|finding| finding.id != rank_behind::ID) {
+        findings.extend(odd_process::find(job, &findings));
+    }
     findings
 }

@@ -3,11 +3,12 @@
 use rocmtop_protocol::Sum;
 
 use super::job::{Job, Part};
-use super::{Finding, rank_missing};
+use super::{Finding, odd_process, rank_missing};
 use crate::analysis::session::Session;
 use crate::common::kinds::COLLECTIVE;
 use crate::common::units::time;
 
+pub const ID: &str = "rank_behind";
 const MIN_COLLECTIVES: u64 = 5;
 
 pub fn find(job: &Job<'_>) -> Option<Finding> {
@@ -20,7 +21,7 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     let mut ranks = Vec::from_iter(job.parts.iter().filter_map(routine));
     ranks.sort_by_key(|(_, sum)| sum.total_ns / sum.calls);
     let (&(last, own), others) = ranks.split_first()?;
-    let &(_, typical) = others.get(others.len() / 2)?;
+    let &(typical_part, typical) = others.get(others.len() / 2)?;
     let own_ns = own.total_ns / own.calls;
     let typical_ns = typical.total_ns / typical.calls;
     let at_stake_ns = (typical_ns - own_ns).saturating_mul(typical.calls + 1);
@@ -30,18 +31,27 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     if !are_alike || typical_ns / 3 <= own_ns / 2 || at_stake_ns <= span_ns / 10 {
         return None;
     }
-    let evidence = format!(
+    let mut evidence = format!(
         "{label} spends {} in a collective and the others {}, so they wait for it",
         time(own_ns),
         time(typical_ns)
     );
-    let remedy =
+    let mut remedy =
         "Compare that rank's idle causes, kernels and clocks with the others', and balance their input.";
+    // Idle time that the other ranks have too is not what holds this one up.
+    let extra_idle_ns = last.idle_ns().saturating_sub(typical_part.idle_ns());
+    let cause = odd_process::costliest(job, last)
+        .filter(|cause| cause.at_stake_ns.min(extra_idle_ns) > at_stake_ns / 2);
+    if let Some(cause) = &cause {
+        evidence += &format!(". In that rank {}", cause.evidence);
+        remedy = cause.remedy;
+    }
     // Every other rank loses this time, so it is a share of one rank's span.
     let at_stake_percent = Some((100.0 * at_stake_ns as f64 / span_ns.max(1) as f64).min(100.0));
     Some(Finding {
         at_stake_percent,
-        ..Finding::new("rank_behind", format!("Ranks wait for {label}"), evidence, at_stake_ns, remedy)
+        frames: cause.and_then(|cause| cause.frames),
+        ..Finding::new(ID, format!("Ranks wait for {label}"), evidence, at_stake_ns, remedy)
     })
 }
 

@@ -15,8 +15,22 @@ fn waits(name: &str) -> bool {
         || (name.contains("Memcpy") && !name.contains("Async") && !name.contains("HtoD"))
 }
 
+fn is_wait(role: Role, name: &str) -> bool {
+    matches!(role, Role::Synchronize | Role::Transfer) && waits(name)
+}
+
+/// Returns the idle time that a job of one process would not have without its waits.
+fn lost_ns(job: &Job<'_>) -> u64 {
+    let idle_in_waits_ns = job.idle_ns(|cause| matches!(cause, Cause::Api(function) | Cause::Sync(function) if waits(job.function(function))));
+    let waiting_ns =
+        total(job.timings(is_wait).map(|timing| timing.total_ns)).saturating_sub(idle_in_waits_ns);
+    // Without the waits, waking and launching would cost the GPU nothing, and the host's own work would overlap the kernels.
+    let waking_ns = job.routine_idle_ns(|cause| matches!(cause, Cause::Sync(_) | Cause::Dispatch));
+    let working_ns = job.routine_idle_ns(|cause| matches!(cause, Cause::Host | Cause::Launch));
+    waking_ns.saturating_add(working_ns.min(waiting_ns))
+}
+
 pub fn find(job: &Job<'_>) -> Option<Finding> {
-    let is_wait = |role: Role, name: &str| matches!(role, Role::Synchronize | Role::Transfer) && waits(name);
     let syncs = job.calls(is_wait);
     if job.kernels < 2 * MIN_RECURRENCES
         || syncs < MIN_RECURRENCES
@@ -24,13 +38,8 @@ pub fn find(job: &Job<'_>) -> Option<Finding> {
     {
         return None;
     }
-    let idle_in_waits_ns = job.idle_ns(|cause| matches!(cause, Cause::Api(function) | Cause::Sync(function) if waits(job.function(function))));
-    let waiting_ns =
-        total(job.timings(is_wait).map(|timing| timing.total_ns)).saturating_sub(idle_in_waits_ns);
-    // Without the waits, waking and launching would cost the GPU nothing, and the host's own work would overlap the kernels.
-    let waking_ns = job.routine_idle_ns(|cause| matches!(cause, Cause::Sync(_) | Cause::Dispatch));
-    let working_ns = job.routine_idle_ns(|cause| matches!(cause, Cause::Host | Cause::Launch));
-    let at_stake_ns = waking_ns.saturating_add(working_ns.min(waiting_ns));
+    // One process's waits cannot hide another's work.
+    let at_stake_ns = total(job.parts.iter().map(|part| lost_ns(&job.alone(part))));
     if at_stake_ns <= job.span_ns / 10 {
         return None;
     }

@@ -30,6 +30,7 @@ pub fn of(job: &Job<'_>, findings: &[Finding]) -> String {
         let place = |words: &str| line.as_ref().map_or(String::new(), |line| format!("{words} {line}"));
         // The host's time is spread over many lines, of which this is the heaviest.
         let words = if first.id == "host_bound" { ", above all in" } else { ", in" };
+        let whole = if first.is_of_one_process { "its steps" } else { &whole };
         return match first.at_stake_percent {
             Some(percent) => {
                 format!(
@@ -54,6 +55,12 @@ pub fn of(job: &Job<'_>, findings: &[Finding]) -> String {
         _ if job.session.one_in() > 1 => {
             format!("Under --duty it is unknown what limits this run; {work}.")
         }
+        Some(_) if job.is_too_short() => {
+            format!("Too little has run to judge: the kernels so far took {}.", time(job.busy_ns))
+        }
+        Some(percent) if is_mostly_communication(job) => {
+            format!("Bound by communication: busy for {percent:.0}% of {whole}, and {work}.")
+        }
         Some(percent) if percent >= BOUND_PERCENT => {
             format!("GPU-bound: busy for {percent:.0}% of {whole}, and {work}.")
         }
@@ -68,6 +75,13 @@ fn idlest(job: &Job<'_>, first: &Finding) -> String {
     let has_most = |part: &&Part<'_>| part.idle_ns() > all_ns / 4 * 3;
     let part = job.parts.iter().find(has_most).filter(|_| job.parts.len() > 1 && first.is_about_idle_time);
     part.map_or(String::new(), |part| format!(", mostly in {}", job.session.label(part.process)))
+}
+
+fn is_mostly_communication(job: &Job<'_>) -> bool {
+    let kernels = job.parts.iter().flat_map(|part| &part.tallies.kernels);
+    let collectives = kernels.filter(|((_, kernel), _)| job.session.names.kind(*kernel) == COLLECTIVE);
+    total(collectives.map(|(_, stats)| stats.timing.total_ns))
+        > total(job.kernel_stats().map(|stats| stats.timing.total_ns)) / 2
 }
 
 /// Names the kind of kernel that takes the most time, and the longest kernel of that kind.

@@ -143,6 +143,26 @@ fn the_rank_that_the_others_wait_for_is_named() {
     assert!(found[0]["text"].as_str().unwrap().contains("rank 1 spends 1.00ms"), "{found}");
 }
 
+#[test]
+#[cfg_attr(rocm_before = "6.1", ignore = "needs ROCm 6.1: HIP's calls are timed from then on")]
+fn one_ranks_slow_code_is_named_although_the_sums_of_the_job_hide_it() {
+    let mut scene = Scene::any();
+    let program = scene.set("VGPU_COUNT", "6").program("ranks");
+    for (has_collective, id, title) in
+        [(0, "host_bound", "The host is too slow in rank 1"), (1, "rank_behind", "Ranks wait for rank 1")]
+    {
+        let script = format!(
+            "for rank in 0 1 2 3 4 5; do RANK=$rank ROCR_VISIBLE_DEVICES=$rank {program} late {has_collective} & done; wait"
+        );
+        let findings = scene.profile(&["sh", "-c", &script])["findings"].clone();
+        let first = &findings[0];
+        assert_eq!([&first["id"], &first["title"]], [id, title], "{findings}");
+        assert!(list(first, "frames").iter().any(|frame| frame["function"] == "late"), "{findings}");
+        // It loses 20 ms in a step of 51 ms.
+        assert!((25.0..50.0).contains(&first["at_stake_percent"].as_f64().unwrap()), "{findings}");
+    }
+}
+
 /// Starts a job in which ranks 0 and 2 are in a collective that rank 1 never gets to.
 pub fn hung_job(scene: &Scene, options: &[&str]) -> Background {
     let script = format!("for rank in 0 1 2; do RANK=$rank {} hang 1 & done; wait", scene.program("ranks"));
