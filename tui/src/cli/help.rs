@@ -8,7 +8,7 @@ const ABOUT: &str = "top for GPU kernels: what runs, why the GPU idles, and whic
 
 const EXAMPLES: &str = "\
 Examples:
-  rocmtop -- python train.py       run a program and watch it; ? lists the keys
+  rocmtop -- python train.py       run a program and watch it; ? explains it
   rocmtop 4242                     watch a process that is already running
   rocmtop --summary why -- ./app   say what limits a run, and what to change
   rocmtop trace.json.gz            open a trace: ours, rocprof's or PyTorch's

@@ -8,6 +8,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 use rustix::fs::Access;
 
+use super::pids;
+
 /// The options that set up the probe, by their ids. They have an effect only where rocmtop puts the probe in.
 const PROBE_OPTIONS: [&str; 6] = ["api", "api_args", "flight_recorder", "duty", "stacks", "operators"];
 /// These have an effect only on a program that rocmtop launches.
@@ -26,11 +28,15 @@ fn is_program(word: &OsStr) -> bool {
         || std::env::split_paths(&directories).any(|directory| can_run(&directory.join(word)))
 }
 
-/// Explains an unknown option that follows a program's name, and so is probably the program's own.
+/// Explains an unknown option, or a number that was taken for a process id, that follows a program's name. It is probably
+/// the program's own.
 pub fn missing_separator(words: &[OsString], command: &Command, error: &clap::Error) -> Option<String> {
     let own = own_words(words);
     let has_subcommand = own.iter().any(|word| command.find_subcommand(word).is_some());
-    if error.kind() != ErrorKind::UnknownArgument || has_subcommand || own.len() + 1 < words.len() {
+    let has_number = own.iter().skip_while(|word| !is_program(word)).any(|word| pids::is_pid(word));
+    let is_foreign = error.kind() == ErrorKind::UnknownArgument
+        || (error.kind() == ErrorKind::ArgumentConflict && has_number);
+    if !is_foreign || has_subcommand || own.len() + 1 < words.len() {
         return None;
     }
     let (before, program) = own.split_at(own.iter().position(|word| is_program(word))?);

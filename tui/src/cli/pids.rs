@@ -21,7 +21,7 @@ pub fn spell_out(words: Vec<OsString>, command: &Command) -> Vec<OsString> {
     spelled
 }
 
-fn is_pid(word: &OsStr) -> bool {
+pub fn is_pid(word: &OsStr) -> bool {
     word.to_str().is_some_and(|word| !word.starts_with('+') && word.parse::<u32>().is_ok())
 }
 

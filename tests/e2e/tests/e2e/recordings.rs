@@ -142,6 +142,7 @@ fn a_cut_file_opens_and_says_so_and_other_files_are_refused_by_name() {
     fs::write(scene.path("text"), "hello").unwrap();
     scene.run(&["rocmtop", "text"]).failed_with(2, "not a rocmtop recording");
     scene.run(&["rocmtop", "/bin/sh"]).failed_with(2, "rocmtop -- /bin/sh");
+    scene.run(&["rocmtop", "/bin/sleep", "1"]).failed_with(2, "rocmtop -- /bin/sleep 1");
 }
 
 #[test]

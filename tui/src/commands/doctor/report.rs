@@ -191,14 +191,14 @@ pub fn run(cli: &Cli, arguments: &DoctorArgs, path: &Path) -> Result<u8> {
             .and_then(|mut file| file.write_all(json.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    parts.tell(&closing_words(if is_piped { "The report".as_ref() } else { path }));
+    parts.tell(&closing_words(if is_piped { "the report".as_ref() } else { path }));
     Ok(parts.has_failed.into())
 }
 
 fn closing_words(name: &Path) -> String {
     let holds: String = HOLDS.iter().map(|item| format!("  - {item}\n")).collect();
     format!(
-        "\n{} holds:\n{holds}It leaves out {LEAVES_OUT}.\nNothing was sent. Read it, and then please attach it to an issue \
+        "\nAs far as these checks ran, {} holds:\n{holds}It leaves out {LEAVES_OUT}.\nNothing was sent. Read it, and then please attach it to an issue \
          of rocmtop's.\n",
         name.display()
     )
