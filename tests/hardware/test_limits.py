@@ -101,7 +101,7 @@ def beside_a_long_kernel(tmp_path_factory):
     program = [sys.executable, "-c", BESIDE_A_LONG_KERNEL, directory / "launches"]
     screen = Screen("--socket-dir", directory, "--record", directory / "run.rocmtop", "--", *program)
     try:
-        screen.wait_for("tick")
+        screen.wait_for(r"(?s)Kernels \(\d.*tick")
         seen = {"t": screen.wait_for(".*(thread trace|to trace kernels).*", keys="t")[0]}
         seen["now"] = screen.wait_for(r"spin +2\.\d+s +(\S+)", keys="3")[1]
         seen["rate"] = screen.wait_for(r"(?s)GPU0.*Kernels \(", keys="1")[0]

@@ -207,6 +207,8 @@ impl Controller {
     fn show(&mut self, key: char, shown: Shown<'_>) -> Option<Effect> {
         let index = index_of(key)?;
         if self.views[index].availability(shown.figures, shown.context) == Availability::Hidden {
+            let ViewEntry { title, help, .. } = &VIEWS[index];
+            self.ui.show_message(format!("{title} has nothing here; it shows {help}"));
             return None;
         }
         self.current = index;

@@ -23,6 +23,7 @@ pub const EVERYWHERE: &[Word] = &[
     word("-", "not known, which is not the same as zero"),
     word("lost", "events that never reached this viewer; Notes says why"),
     word("last 10s", "the time that the figures cover; w changes it"),
+    Word { terms: ["hooks, SDK", "CUPTI"], meaning: "in the top line, how the probe times the kernels" },
 ];
 
 pub const VERDICT: &[Word] = &[
@@ -41,6 +42,7 @@ pub const GPU: &[Word] = &[
 
 pub const STEP: &[Word] = &[
     word("step", "one turn of the program's main loop, found from its kernels"),
+    word("token", "a step that generates one token of a language model"),
     word("steady", "the steps after start-up, which the verdict is about"),
 ];
 
@@ -65,6 +67,7 @@ pub const CAUSES: &[Word] = &[
     word("launch", "the program was in the call that launches the next kernel"),
     word("dispatch", "the kernel was submitted, and the GPU was starting it"),
     word("dependency", "the kernel was waiting for another stream, or for a copy"),
+    word("unknown", "the trace lacks the calls or barriers that would tell"),
     word("gap", "the idle time between two kernels"),
 ];
 
@@ -108,7 +111,7 @@ pub const CODE: &[Word] = &[
 ];
 
 pub const NOW: &[Word] = &[
-    word("!", "the process that the others wait for"),
+    word("!", "the process that the others wait for, or an odd rank"),
     word("Collectives", "or Coll.: how many have completed, of those enqueued"),
     word("Oldest kernel", "the first that has not finished, with its age"),
     word("Open call", "the runtime's function that a thread is in, with its age"),

@@ -64,7 +64,7 @@ pub fn draw_warning(frame: &mut Frame<'_>, area: Rect, figures: &Figures) {
     frame.render_widget(Line::styled(text, WARNING), area);
     if !is_all {
         frame.render_widget(
-            Line::styled(format!("… {} in Notes", warnings.len()), WARNING).right_aligned(),
+            Line::styled(format!("… [{} in Notes]", warnings.len()), WARNING).right_aligned(),
             area,
         );
     }

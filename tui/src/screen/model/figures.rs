@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rocmtop_protocol::{CounterStats, GpuIndex, OwnCounter, SENSOR_PREFIX};
-use rocmtop_recorder::report::{Scope, Steady, Summary};
+use rocmtop_recorder::report::{GpuRow, Scope, Steady, Summary};
 use rocmtop_recorder::session::{Liveness, SessionProcess};
 use rocmtop_recorder::{Session, Vendor};
 
@@ -153,6 +153,17 @@ impl Figures {
         let is_over = profile.is_from_files || session.live_processes().next().is_none();
         let longest =
             Vec::from_iter(summary.kernels.iter().take(KERNELS_WITH_FACTS).map(|row| row.name.clone()));
+        let gauges_of = |gpu: &GpuRow| {
+            let mut gauges = Gauges::of(session, live, gpu.id, is_over);
+            // The probes' mean rate is that of the whole run.
+            if period == Period::Steady && summary.steady.is_some() && !summary.estimated {
+                let own = scope.tallies.kernels.iter().filter(|((on, _), _)| *on == gpu.id);
+                let kernels: f64 = own.map(|(_, stats)| stats.timing.calls as f64).sum();
+                let rate = kernels * 1e9 / summary.duration_ns.max(1) as f64;
+                gauges.launches_per_second = gauges.launches_per_second.and(Some(rate));
+            }
+            gauges
+        };
         let mut figures = Self {
             kernel_facts: HashMap::default(),
             vendor: session.vendor(),
@@ -162,7 +173,7 @@ impl Figures {
             has_steady_causes: period == Period::Recent && summary.steady.as_ref().is_some_and(has_start_up),
             gpus_of_processes: session.processes.iter().map(|process| gpus_used(session, process)).collect(),
             busy_histories: summary.gpus.iter().map(|gpu| live.busy_history(gpu.id, is_whole_run)).collect(),
-            gauges: summary.gpus.iter().map(|gpu| Gauges::of(session, live, gpu.id, is_over)).collect(),
+            gauges: summary.gpus.iter().map(gauges_of).collect(),
             gauges_are_final: is_over,
             hardware: HardwareCounters::of(session, live, &scope),
             lost_events: session

@@ -36,6 +36,15 @@ pub struct HotList<'a> {
 }
 
 impl HotList<'_> {
+    /// Operators are not in the order of their time if some have time to win.
+    fn title(&self) -> &str {
+        if self.rows.iter().any(|row| row.winnable_ns.is_some()) {
+            "Operators, by time to win"
+        } else {
+            self.title
+        }
+    }
+
     fn has_calls(&self) -> bool {
         self.rows.iter().take(2).any(|row| row.calls.is_some())
     }
@@ -100,7 +109,7 @@ impl HotList<'_> {
         if self.rows.is_empty() {
             return;
         }
-        sheet.heading(self.title, &self.titles());
+        sheet.heading(self.title(), &self.titles());
         for row in self.rows.iter().take(count) {
             for line in self.lines_of(row, "", sheet.width) {
                 sheet.line(line);
@@ -118,7 +127,7 @@ impl HotList<'_> {
             }
             lines.extend(own);
         }
-        Panel::new(self.title).right(self.titles()).draw_with(frame, area, lines);
+        Panel::new(self.title()).right(self.titles()).draw_with(frame, area, lines);
     }
 
     /// Draws `shown`, which are some of the rows, scrolled so that the `selected` one of them is in sight.
@@ -130,7 +139,7 @@ impl HotList<'_> {
         selected: usize,
         drawn: &mut Drawn,
     ) {
-        let title = format!("{} ({})", self.title, shown.len());
+        let title = format!("{} ({})", self.title(), shown.len());
         let area = Panel::new(title).right(self.titles()).draw(frame, area);
         let lines_of = |index: usize| {
             let mut lines =

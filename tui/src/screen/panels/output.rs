@@ -26,5 +26,6 @@ pub fn draw(
     let first = lines.len().saturating_sub(usize::from(area.height.saturating_sub(1)) + scroll);
     let position = if scroll > 0 { format!("{scroll} lines up") } else { String::new() };
     let body = lines[first..].iter().map(|line| Line::raw(printable(line)));
-    Panel::new("Output").right(position).draw_with(frame, area, body);
+    let note = if output.is_empty() { "nothing so far" } else { "" };
+    Panel::new("Output").note(note).right(position).draw_with(frame, area, body);
 }

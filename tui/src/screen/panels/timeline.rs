@@ -70,7 +70,7 @@ fn ruler(timeline: &Timeline, edges: &[u64]) -> String {
     let column_ns = (edges[columns] - edges[0]) / columns.max(1) as u64;
     let decimals = 9_u32.saturating_sub(column_ns.max(1).ilog10()) as usize;
     let seconds = |x: usize| {
-        format!("{:.decimals$}s", (i128::from(edges[x]) - i128::from(timeline.began)) as f64 / 1e9)
+        format!("{:.decimals$}s", (i128::from(edges[x]) - i128::from(timeline.origin)) as f64 / 1e9)
     };
     let [left, cursor, right] = [0, columns / 2, columns].map(seconds);
     spread(&left, "", columns as u16 / 2) + &spread(&format!("▼{cursor}"), &right, columns.div_ceil(2) as u16)

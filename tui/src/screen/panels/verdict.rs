@@ -28,11 +28,16 @@ pub fn draw_above(frame: &mut Frame<'_>, area: &mut Rect, context: &Context, dra
     }
     let (width, is_roomy) = (usize::from(Panel::inside(*area).width), area.height >= ROOMY);
     let first = analysis.findings.first();
-    let (title, sentence) = title_and_sentence(analysis);
+    let (title, sentence) = title_and_sentence(
+        analysis,
+        width.saturating_sub(own_share_text(analysis).map_or(0, |text| text.width() + 2)),
+    );
     let mut lines = Vec::from_iter(wrapped(&sentence, width, if is_roomy { 3 } else { 2 }, Style::new()));
     lines.extend(first.and_then(|first| stacks::line_to_change(first.frames.as_ref()?, width, context)));
     if let Some(first) = first {
-        if lines.is_empty() {
+        if lines.is_empty()
+            || (!first.is_fatal() && first.at_stake_percent.is_some() && first.frames.is_none())
+        {
             lines.extend(wrapped(&capitalized(&first.evidence), width, 2, Style::new()));
         }
         lines.extend(wrapped(first.remedy, width, if is_roomy { 2 } else { 0 }, FAINT));
@@ -47,12 +52,18 @@ pub fn draw_above(frame: &mut Frame<'_>, area: &mut Rect, context: &Context, dra
     drawn.on_click(panel, Click::Action(Action::Show(IDLE)));
 }
 
-/// The verdict has the form `Title: sentence`. A finding about time has its line and its stake apart, so it needs no sentence.
-fn title_and_sentence(analysis: &Analysis) -> (String, String) {
+/// The verdict has the form `Title: sentence`. A finding about time has its line and its stake apart, so it needs no sentence
+/// if the stake fits into a title of `width` columns.
+fn title_and_sentence(analysis: &Analysis, width: usize) -> (String, String) {
     let (title, rest) = analysis.verdict.split_once(": ").unwrap_or(("Verdict", &analysis.verdict));
     match analysis.findings.first() {
         Some(first @ Finding { at_stake_percent: Some(_), .. }) if !first.is_fatal() => {
-            (format!("{}: {}", first.title, rest.trim_end_matches('.')), String::new())
+            let with_stake = format!("{}: {}", first.title, rest.trim_end_matches('.'));
+            if with_stake.width() <= width {
+                (with_stake, String::new())
+            } else {
+                (first.title.clone(), rest.into())
+            }
         }
         _ => (title.into(), rest.into()),
     }

@@ -189,7 +189,7 @@ fn a_click_selects_a_frame_and_a_second_one_zooms() {
     harness.click("Attention", SMALL);
     assert!(harness.draw(SMALL).contains("all > main > Block"));
     harness.click("Operators", SMALL);
-    assert!(harness.draw(SMALL).contains("GPU time by operator"));
+    assert!(harness.draw(SMALL).contains("Operators, by time to win"));
 }
 
 #[test]

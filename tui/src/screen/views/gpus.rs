@@ -61,7 +61,13 @@ impl View for Gpus {
         let selected = draw_list(frame, list, processes.len(), scene.ui.scroll, drawn, line);
         let texts =
             advice_for(processes.get(selected), scene.context).into_iter().filter(|text| !text.is_empty());
-        Panel::new("").draw_with(frame, advice, texts.map(|text| Line::styled(text, FAINT)));
+        let position =
+            (!processes.is_empty()).then(|| format!("Process {} of {}", selected + 1, processes.len()));
+        Panel::new(position.unwrap_or_default()).draw_with(
+            frame,
+            advice,
+            texts.map(|text| Line::styled(text, FAINT)),
+        );
     }
 
     fn availability(&self, _: &Figures, context: &Context) -> Availability {

@@ -46,7 +46,8 @@ impl View for Idle {
                 title,
                 rows: code.lines(Weight::Idle),
                 all_ns: code.total.idle_ns,
-                share_title: Weight::Idle.share_title(),
+                // Idle time that has no stack, such as that of an unknown cause, is not in this list.
+                share_title: "% of these",
                 colour: None,
                 context: scene.context,
             };

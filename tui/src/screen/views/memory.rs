@@ -44,7 +44,17 @@ impl View for Memory {
             add_troubles(&mut sheet, row);
             add_libraries(&mut sheet, row);
             add_holders(&mut sheet, "Held now", &row.holders, if is_roomy { 12 } else { 6 });
-            add_holders(&mut sheet, "Held near the peak", &row.peak_holders, if is_roomy { 6 } else { 3 });
+            let sizes = |holders: &[HolderRow]| {
+                Vec::from_iter(holders.iter().map(|holder| (holder.text(), holder.bytes)))
+            };
+            if sizes(&row.peak_holders) != sizes(&row.holders) {
+                add_holders(
+                    &mut sheet,
+                    "Held near the peak",
+                    &row.peak_holders,
+                    if is_roomy { 6 } else { 3 },
+                );
+            }
         }
         for row in on_host {
             sheet.heading(&title(row), "");
@@ -56,7 +66,7 @@ impl View for Memory {
         }
         if rows.is_empty() {
             sheet.heading("Memory", "");
-            sheet.remark("No allocation has been seen. Other tools' traces have none.");
+            sheet.remark("No allocation has been seen. Those before attaching are unknown, and other tools' traces have none.");
         }
         sheet.draw(frame, area, scene.ui.scroll, drawn);
     }

@@ -36,8 +36,14 @@ pub struct Now {
 impl View for Now {
     fn draw(&self, frame: &mut Frame<'_>, mut area: Rect, scene: Scene<'_>, drawn: &mut Drawn) {
         let mut processes: Vec<_> = scene.figures.summary.processes.iter().collect();
-        processes
-            .sort_by_key(|process| (!is_awaited(process), process.liveness == Liveness::Ended, process.rank));
+        let ranks = scene.context.analysis.ranks.iter().flat_map(|ranks| &ranks.all);
+        // In a hang, how the ranks have spent their time is beside the point.
+        let is_hung = processes.iter().any(|process| is_awaited(process));
+        let odd = Vec::from_iter(ranks.filter(|rank| rank.is_odd && !is_hung).map(|rank| Some(rank.rank)));
+        let is_marked = |process: &ProcessRow| is_awaited(process) || odd.contains(&process.rank);
+        processes.sort_by_key(|process| {
+            (!is_awaited(process), !is_marked(process), process.liveness == Liveness::Ended, process.rank)
+        });
         if area.height >= ROOMY {
             ranks::draw_above(frame, &mut area, scene, drawn);
         }
@@ -45,8 +51,12 @@ impl View for Now {
         let list_height = (processes.len() + 1).min(usize::from(area.height - area.height / 3));
         let list = Panel::new("Process").right(widths.titles()).draw(frame, take_top(&mut area, list_height));
         let below = area;
-        let line =
-            |index: usize| Line::styled(widths.process_line(processes[index]), style_of(processes[index]));
+        let line = |index: usize| {
+            Line::styled(
+                widths.process_line(processes[index], is_marked(processes[index])),
+                style_of(processes[index]),
+            )
+        };
         let selected = draw_list(frame, list, processes.len(), scene.ui.scroll, drawn, line);
         if let Some(process) = processes.get(selected) {
             let mut sheet = details(below, process);
@@ -161,11 +171,11 @@ impl Widths {
         .concat()
     }
 
-    fn process_line(&self, process: &ProcessRow) -> String {
+    fn process_line(&self, process: &ProcessRow, is_marked: bool) -> String {
         let age = |age_ns: Option<u64>| age_ns.map_or(String::new(), |ns| format!(" {}", format::time(ns)));
         // Only some sources say what is open, and for the others an empty cell does not mean that nothing is.
         let nothing = if process.open.is_some() { "none" } else { UNKNOWN };
-        let marker = if is_awaited(process) { "!" } else { " " };
+        let marker = if is_marked { "!" } else { " " };
         let oldest = process.in_flight.first();
         let kernel = oldest.map_or(nothing.into(), |kernel| {
             abbreviate::alone(&kernel.name, usize::from(self.kernel).saturating_sub(8))

@@ -17,7 +17,7 @@ pub struct Ranges;
 impl TableView for Ranges {
     const TABLE: Table = Table {
         title: "Ranges",
-        if_empty: "none",
+        if_empty: "No ROCTx or NVTX range has ended in this time.",
         columns: COLUMNS,
         rows,
         has_kernels: false,

@@ -221,6 +221,7 @@ impl TimelineBuilder {
             labels: self.labels.names,
             period: period.unwrap_or_default(),
             began: session.period().start,
+            origin: session.origin(),
             gaps: match session.main_steady_process() {
                 Some(_) => idle::worst_steady_gaps(session),
                 None => idle::worst_gaps(session),

@@ -38,8 +38,10 @@ pub struct Timeline {
     pub kinds: Vec<&'static str>,
     /// The time from the start of the first bar to the end of the last.
     pub period: Interval,
-    /// The time that the screen shows as zero.
+    /// The time from which events were collected.
     pub began: u64,
+    /// The time that the screen shows as zero, as the reports do.
+    pub origin: u64,
     pub gaps: Vec<WorstGap>,
     /// How many events have a bar.
     pub bars: u64,

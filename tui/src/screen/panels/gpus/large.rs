@@ -14,7 +14,7 @@ use crate::screen::widgets::panel::Panel;
 use crate::screen::widgets::style::FAINT;
 
 const LABEL_WIDTH: usize = 9;
-const VALUE_WIDTH: usize = 15;
+const VALUE_WIDTH: usize = 16;
 const SCALE_WIDTH: u16 = 7;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, gpu: &Readings<'_>) {

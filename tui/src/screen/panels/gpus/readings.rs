@@ -131,8 +131,8 @@ impl<'a> Readings<'a> {
         let first = if self.figures.is_whole_run { 0 } else { self.history.len().saturating_sub(width) };
         match BusyBin::sum(&self.history[first..]).span_ns {
             0 => String::new(),
-            ns if self.figures.is_whole_run => format!("busy over all {}", format::time(ns)),
-            ns => format!("busy in the last {}", format::time(ns)),
+            ns if self.figures.is_whole_run => format!("history of all {}", format::time(ns)),
+            ns => format!("history of the last {}", format::time(ns)),
         }
     }
 
