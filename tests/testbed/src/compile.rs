@@ -66,6 +66,13 @@ impl Build {
         self
     }
 
+    /// Makes the debug information name sources by their paths within the repository.
+    pub fn with_relative_paths(mut self) -> Self {
+        self.flags.push(format!("-ffile-prefix-map={}/=", repository().display()));
+        self.flags.push("-fdebug-compilation-dir=.".into());
+        self
+    }
+
     /// Returns the built file. It is rebuilt only when its source, a shared header or this module has changed.
     pub fn on(&self, runtime: &Runtime) -> Result<PathBuf> {
         let stem = self.source.file_stem().context("a source needs a name")?.display().to_string();

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use rocmtop_e2e::{Scene, Terminal};
+use rocmtop_e2e::{Glyph, Scene, Terminal};
 use rocmtop_testbed::{Build, repository};
 
 use self::svg::{DARK, LIGHT};
@@ -45,9 +45,16 @@ fn show(terminal: &mut Terminal, keys: &str) {
     }
 }
 
+/// Shrinks the empty part of each panel to one line.
+fn without_empty_space(mut lines: Vec<Vec<Glyph>>) -> Vec<Vec<Glyph>> {
+    let is_empty = |line: &[Glyph]| line.iter().all(|glyph| [' ', '│'].contains(&glyph.symbol));
+    lines.dedup_by(|a, b| is_empty(a) && is_empty(b));
+    lines
+}
+
 fn save(terminal: &Terminal, paper: svg::Paper, directory: &Path, name: &str) -> Result<()> {
     let path = directory.join(format!("{name}.svg"));
-    std::fs::write(&path, svg::picture(terminal.glyphs(), paper))?;
+    std::fs::write(&path, svg::picture(without_empty_space(terminal.glyphs()), paper))?;
     println!("{}", path.display());
     Ok(())
 }
@@ -103,7 +110,9 @@ fn stop(mut terminal: Terminal) {
 /// Builds a program in the scene's own directory, so that no picture has a path of the checkout.
 fn build_here(scene: &Scene, source: &str) -> Result<String> {
     let name = Path::new(source).file_stem().unwrap_or_default().display().to_string();
-    std::fs::copy(scene.build(Build::hip_program(source).with_lines()), scene.path(&name))?;
+    let build = Build::hip_program(source).with_lines().with_relative_paths();
+    std::fs::copy(scene.build(build), scene.path(&name))?;
+    scene.write(source, std::fs::read(repository().join(source))?);
     Ok(format!("./{name}"))
 }
 
@@ -140,14 +149,15 @@ fn of_job(directory: &Path) -> Result<()> {
     scene.set("VGPU_COUNT", "8");
     let program = build_here(&scene, "tests/programs/ranks.hip")?;
     for (name, mode, keys, sign) in
-        [("ranks", "steps", "", "odd one"), ("now", "hang", "3", "holds the others up")]
+        [("ranks", "late 1", "", "odd one"), ("now", "hang 5", "3", "holds the others up")]
     {
         scene.write(
             "job.sh",
-            format!("for rank in $(seq 0 7); do RANK=$rank {program} {mode} 5 >/dev/null & done; wait"),
+            format!("for rank in $(seq 0 7); do RANK=$rank ROCR_VISIBLE_DEVICES=$rank {program} {mode} >/dev/null & done; wait"),
         );
         let mut terminal = Terminal::open(&scene, SIZE, &["--", "sh", "job.sh"]);
         terminal.wait_for(&["Of 8 ranks", sign]);
+        sleep(2 * SETTLING);
         show(&mut terminal, keys);
         save(&terminal, DARK, directory, name)?;
         stop(terminal);
