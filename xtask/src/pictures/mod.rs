@@ -124,7 +124,7 @@ fn of_example(directory: &Path) -> Result<()> {
     terminal.wait_for(&["rocmtop"]);
     let mut screens = Vec::new();
     let mut still = 0;
-    for (keys, frames) in [("", 16), ("j", 2), ("j", 2), ("2", 7), ("f", 9)] {
+    for (keys, frames) in [("", 16), ("j", 2), ("j", 2), ("2", 7), ("f", 5), ("b", 7)] {
         terminal.press(keys);
         for _ in 0..frames {
             sleep(FRAME);
