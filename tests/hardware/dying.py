@@ -101,6 +101,24 @@ def reduces(rank, directory):
     distributed.destroy_process_group()
 
 
+def replays(rank, directory):
+    gradients = join(rank, directory)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        distributed.all_reduce(gradients[:1024])
+        gradients.zero_()
+        distributed.all_reduce(gradients[:2048])
+    for _ in range(100):
+        graph.replay()
+        # So many launches make stacks a sample.
+        for _ in range(300):
+            gradients.neg_()
+    torch.cuda.synchronize()
+    # A communicator waits for its graphs before it ends.
+    graph.reset()
+    distributed.destroy_process_group()
+
+
 def missing_rank(rank, directory):
     gradients = join(rank, directory)
     if rank == 1:

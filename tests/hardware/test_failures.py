@@ -127,6 +127,13 @@ def test_the_collectives_of_two_ranks_are_those_that_the_script_called(run, tmp_
     assert not FATAL & {finding["id"] for finding in summary["findings"]}
 
 
+def test_collectives_in_a_graph_count_in_every_replay(run, tmp_path):
+    summary, _ = run(*two_ranks("replays", tmp_path))
+    rows = {row["bytes_per_call"]: (row["calls"], row["timed_calls"]) for row in summary["collectives"]}
+    assert rows == {4 * MIB: (20, 20), 4096: (100, 100), 8192: (100, 100)}
+    assert_healthy(summary)
+
+
 def test_a_rank_that_stays_away_is_named_with_its_line(run, tmp_path):
     summary, _ = run(*two_ranks("missing_rank", tmp_path))
     assert_leads_with(summary, "rank_missing", "Waiting for rank 1", "collective 21 (AllReduce", place(SCRIPT, "stays away"))

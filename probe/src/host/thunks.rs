@@ -181,7 +181,7 @@ fn checked(function: Id, returned: Returned) -> Returned {
 
 #[inline(always)]
 fn take_stack(function: Id, registers: impl FnOnce() -> [u64; INTEGER_REGISTERS], stream: Option<u64>) {
-    if gate::is_open()
+    if gate::wants_calls()
         && let Some(&kind) = KINDS.get(function as usize).and_then(OnceLock::get)
     {
         let arguments = registers();

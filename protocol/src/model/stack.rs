@@ -42,7 +42,8 @@ pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// The path of the executable or shared library that holds a native frame.
+    /// The path of the executable or shared library that holds a native frame. An operator that is a library's call has
+    /// the name of the interface, which is `BLAS` or `NCCL`.
     pub library: Option<String>,
     /// An operator's inputs. The list is empty if they were not taken.
     pub inputs: Vec<Input>,

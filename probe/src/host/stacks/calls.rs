@@ -6,7 +6,7 @@ use rocmtop_protocol::Role;
 
 use super::graphs::size_key;
 use super::record::{GraphEvent, Purpose};
-use super::{gate, operators, take};
+use super::{gate, labels, operators, take};
 use crate::sys::memory;
 
 /// This bit marks a key that was made up for work which no timed call has launched.
@@ -93,9 +93,13 @@ impl Sizes {
     }
 }
 
-/// Takes the stack of a call that is about to be made in an open slot. `arguments` are its first six.
+/// Takes the stack of a call that is about to be made, if the slot is open. `arguments` are its first six.
 #[inline(never)]
 pub fn before_call(kind: CallKind, correlation: u64, arguments: [u64; 6], stream: Option<u64>) {
+    if kind == CallKind::GraphLaunch {
+        let launched = GraphEvent::Launched { executable: arguments[0], correlation };
+        take::with(|taker| taker.push_graph_event(launched));
+    }
     let Some(rarity) = gate::rarity().filter(|_| !kind.builds_graph()) else { return };
     take::with(|taker| {
         if taker.operators.may_be_unknown() && !gate::is_capturing() {
@@ -106,21 +110,14 @@ pub fn before_call(kind: CallKind, correlation: u64, arguments: [u64; 6], stream
         }
 
         taker.take(Purpose::Launch, rarity, correlation);
-        match kind {
-            CallKind::GraphLaunch => {
-                taker.push_graph_event(GraphEvent::Launched { executable: arguments[0], correlation })
+        if let CallKind::Launch(sizes) = kind
+            && gate::is_capturing()
+        {
+            let _errno = crate::sys::os::SavedErrno::new();
+            if let Some(size) = sizes.key(arguments) {
+                let (stream, label) = (stream.unwrap_or(u64::MAX), labels::current());
+                taker.push_graph_event(GraphEvent::Captured { correlation, size, stream, label });
             }
-            CallKind::Launch(sizes) if gate::is_capturing() => {
-                let _errno = crate::sys::os::SavedErrno::new();
-                if let Some(size) = sizes.key(arguments) {
-                    taker.push_graph_event(GraphEvent::Captured {
-                        correlation,
-                        size,
-                        stream: stream.unwrap_or(u64::MAX),
-                    });
-                }
-            }
-            _ => {}
         }
     });
 }

@@ -4,7 +4,7 @@
 //! While stacks cost less than their share, all slots are open. Otherwise each is open with a probability that depends
 //! only on the past, and its launches are weighted by the inverse, which keeps the estimate unbiased.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// Stacks may take one part in this many of the time.
 const SHARE: i64 = 100;
@@ -19,6 +19,7 @@ const LONG_CALL: u64 = 500_000;
 /// The lowest byte is 0 in a closed slot, and else one more than its rarity. The rest counts the graphs being captured.
 static STATE: AtomicU32 = AtomicU32::new(0);
 const ONE_CAPTURE: u32 = 1 << 8;
+static FOLLOWS_EVERY_REPLAY: AtomicBool = AtomicBool::new(false);
 static LONGEST_WITHOUT_STACK: AtomicU64 = AtomicU64::new(u64::MAX);
 /// What stacks have cost since the last slot began: in stamps where it is measured, and else in nanoseconds.
 static STAMPS_SPENT: AtomicU64 = AtomicU64::new(0);
@@ -28,6 +29,17 @@ static SLACK_NS: AtomicU64 = AtomicU64::new(0);
 #[inline(always)]
 pub fn is_open() -> bool {
     STATE.load(Relaxed) != 0
+}
+
+/// From now on, a graph's launch is reported even in a closed slot, although without its stack.
+pub fn follow_every_replay() {
+    FOLLOWS_EVERY_REPLAY.store(true, Relaxed);
+}
+
+/// Whether [`super::calls::before_call`] may have something to do.
+#[inline(always)]
+pub fn wants_calls() -> bool {
+    is_open() || (FOLLOWS_EVERY_REPLAY.load(Relaxed) && is_on())
 }
 
 /// Stacks are taken with a probability of one in 2 to the power of this. Every launch that a graph captures has one.

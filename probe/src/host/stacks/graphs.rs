@@ -10,6 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rocmtop_protocol::{CallSite, Shape};
 
+use super::labels::Label;
 use super::record::GraphEvent;
 
 /// All graphs together keep this many launches. The kernels of further graphs belong to their graph's launch alone.
@@ -24,10 +25,18 @@ pub fn size_key(grid: [u32; 2], workgroup: [u16; 2]) -> u64 {
         ^ (u64::from(workgroup[0]) << 20 | u64::from(workgroup[1])).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+#[derive(Clone, Copy)]
+pub struct CapturedLaunch {
+    /// This is `None` if the stack was lost.
+    pub site: Option<CallSite>,
+    pub label: Option<Label>,
+    pub stream: u64,
+}
+
 #[derive(Default)]
 struct Graph {
-    /// Each size has a number, and the stacks of its launches. A stack that was lost keeps its place.
-    by_size: HashMap<u64, (usize, Vec<Option<CallSite>>)>,
+    /// Each size has a number, and its launches in their order.
+    by_size: HashMap<u64, (usize, Vec<CapturedLaunch>)>,
     launches: usize,
 }
 
@@ -75,8 +84,8 @@ impl Graphs {
                 });
             }
             GraphEvent::CaptureBegan { .. } => {}
-            GraphEvent::Captured { correlation, size, stream } => {
-                self.add_launch(thread, stream, size, launch_of(correlation))
+            GraphEvent::Captured { correlation, size, stream, label } => {
+                self.add_launch(thread, stream, size, label, launch_of(correlation))
             }
             GraphEvent::CaptureEnded { stream, graph } => {
                 if let Some(index) = self.capture_of(thread, stream) {
@@ -100,7 +109,14 @@ impl Graphs {
             .or_else(|| find(&|capture| capture.thread == thread))
     }
 
-    fn add_launch(&mut self, thread: usize, stream: u64, size: u64, launch: Option<(CallSite, u16)>) {
+    fn add_launch(
+        &mut self,
+        thread: usize,
+        stream: u64,
+        size: u64,
+        label: Option<Label>,
+        launch: Option<(CallSite, u16)>,
+    ) {
         let Some(index) = self.capture_of(thread, stream) else { return };
         let Capture { graph, last_operator_call, .. } = &mut self.captures[index];
         let site = launch.map(|(site, call)| {
@@ -115,7 +131,11 @@ impl Graphs {
             return;
         }
         let number = graph.by_size.len();
-        graph.by_size.entry(size).or_insert((number, Vec::new())).1.push(site);
+        graph.by_size.entry(size).or_insert((number, Vec::new())).1.push(CapturedLaunch {
+            site,
+            label,
+            stream,
+        });
         graph.launches += 1;
     }
 
@@ -138,26 +158,26 @@ impl Graphs {
         }
     }
 
-    /// Returns where the next kernel of this launch of a graph was captured.
+    /// Returns the captured launch that the next kernel of this launch of a graph comes from.
     #[inline]
     pub fn next_kernel(
         &mut self,
         correlation: u64,
         Shape { grid, workgroup, .. }: &Shape,
-    ) -> Option<CallSite> {
+    ) -> Option<CapturedLaunch> {
         if self.runs.is_empty() {
             return None;
         }
         let Run { graph, seen, left } = self.runs.get_mut(&correlation)?;
-        let (number, sites) =
+        let (number, launches) =
             graph.by_size.get(&size_key([grid[0], grid[1]], [workgroup[0], workgroup[1]]))?;
         seen.resize(graph.by_size.len(), 0);
-        let site = *sites.get(seen[*number] as usize)?;
+        let launch = *launches.get(seen[*number] as usize)?;
         seen[*number] += 1;
         *left -= 1;
         if *left == 0 {
             self.runs.remove(&correlation);
         }
-        site
+        Some(launch)
     }
 }

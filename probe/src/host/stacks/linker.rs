@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use rocmtop_protocol::{CallSite, Event, Frame, Id, Kernel};
 
 use super::calls::WITHOUT_CALL;
-use super::graphs::Graphs;
+use super::graphs::{CapturedLaunch, Graphs};
+use super::labels::ReplayedKernel;
 use super::record::{POOL, Purpose, SharedStacks, StackRecord, Taken, WORDS_PER_RECORD};
 use super::resolver::Resolver;
 use super::table::Use;
@@ -56,6 +57,8 @@ pub struct Linker {
     pub graphs: Graphs,
     /// Each of these is taken out when its record is read.
     pub noted: HashMap<u64, Id>,
+    /// These wait for the source that has labelled them.
+    pub replayed: Vec<ReplayedKernel>,
     threads: Vec<ThreadReader>,
     /// The stack of each hash, in this generation and in the one before.
     by_hash: [HashMap<u64, Id>; 2],
@@ -216,7 +219,7 @@ impl Linker {
                     call.site = slot_of(&self.calls, call.correlation)
                         .and_then(|slot| slot.of_long_call.or(slot.of_launch));
                 }
-                Event::Kernel(Kernel { origin: Some(origin), shape, time, .. }) => {
+                Event::Kernel(Kernel { origin: Some(origin), symbol, shape, time, .. }) => {
                     has_kernel = true;
                     if time.start.saturating_sub(origin.enqueued) > QUEUED_NS
                         && time.duration() > SHORT_KERNEL_NS
@@ -224,13 +227,17 @@ impl Linker {
                     {
                         slack_ns += time.duration();
                     }
+                    let captured =
+                        has_all_kernels.then(|| self.graphs.next_kernel(origin.correlation, shape)).flatten();
+                    if let Some(CapturedLaunch { label: Some(label), stream, .. }) = captured {
+                        let (replay, symbol, duration_ns) = (origin.correlation, *symbol, time.duration());
+                        self.replayed.push(ReplayedKernel { label, stream, replay, symbol, duration_ns });
+                    }
                     if let Some((launch, operator_call)) = launch_of(&self.calls, origin.correlation) {
                         linked += 1;
                         let is_later = operator_call != 0 && self.is_repeated(origin.thread, operator_call);
                         origin.site = Some(if is_later { launch.of_later_kernel() } else { launch });
-                        if has_all_kernels
-                            && let Some(captured) = self.graphs.next_kernel(origin.correlation, shape)
-                        {
+                        if let Some(captured) = captured.and_then(|captured| captured.site) {
                             origin.site = Some(self.under_launch(launch, captured));
                         }
                     }

@@ -10,6 +10,7 @@ pub mod calls;
 pub mod gate;
 mod graphs;
 mod interrupted;
+pub mod labels;
 mod linker;
 mod native;
 pub mod noted;

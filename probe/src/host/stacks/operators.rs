@@ -236,7 +236,8 @@ pub(super) fn frames(mut words: &[u64]) -> impl Iterator<Item = Frame> {
             Some(Input { shape: words.split_off(..usize::from((about >> 8) as u16))?.into(), dtype, values })
         };
         let inputs = (0..(header >> INPUT_COUNT_SHIFT) as u16).map(input).collect::<Option<_>>()?;
-        let library = (header & IS_LIBRARY_CALL != 0).then(|| "BLAS".into());
+        let interface = if name.starts_with(b"nccl") { "NCCL" } else { "BLAS" };
+        let library = (header & IS_LIBRARY_CALL != 0).then(|| interface.into());
         Some(Frame { library, ..Frame::operator(String::from_utf8_lossy(&name), inputs) })
     })
 }
@@ -254,7 +255,7 @@ pub fn enter(token: usize, name: &[u8], add_inputs: impl FnOnce(&mut Inputs<'_>)
     });
 }
 
-/// A call of a library for linear algebra begins.
+/// A call of a library for linear algebra or for collectives begins.
 pub fn enter_library_call(token: usize, name: &[u8], add_inputs: impl FnOnce(&mut Inputs<'_>)) {
     take::with(|taker| taker.operators.enter(token, name, IS_LIBRARY_CALL, add_inputs));
 }

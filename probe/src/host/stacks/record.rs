@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::labels::Label;
 use crate::core::ring::{Pool, Ring};
 
 pub const WORDS_PER_RECORD: usize = 5;
@@ -74,6 +75,7 @@ pub enum GraphEvent {
         correlation: u64,
         size: u64,
         stream: u64,
+        label: Option<Label>,
     },
     /// The graph is 0 if the capture has failed.
     CaptureEnded {
@@ -125,7 +127,9 @@ impl StackSlot {
             StackRecord::Graph { at, event } => {
                 let [kind, a, b, c] = match event {
                     GraphEvent::CaptureBegan { stream } => [0, stream, 0, 0],
-                    GraphEvent::Captured { correlation, size, stream } => [1, correlation, size, stream],
+                    GraphEvent::Captured { correlation, size, stream, label } => {
+                        [1 | u64::from(label.map_or(0, Label::get)) << 32, correlation, size, stream]
+                    }
                     GraphEvent::CaptureEnded { stream, graph } => [2, stream, graph, 0],
                     GraphEvent::Instantiated { executable, graph } => [3, executable, graph, 0],
                     GraphEvent::Destroyed { handle } => [4, handle, 0, 0],
@@ -145,9 +149,14 @@ impl StackSlot {
         match head as u8 {
             WORDS => StackRecord::Words([at, first, a, b, c]),
             GRAPH => {
-                let event = match first {
+                let event = match first as u32 {
                     0 => GraphEvent::CaptureBegan { stream: a },
-                    1 => GraphEvent::Captured { correlation: a, size: b, stream: c },
+                    1 => GraphEvent::Captured {
+                        correlation: a,
+                        size: b,
+                        stream: c,
+                        label: Label::new((first >> 32) as u32),
+                    },
                     2 => GraphEvent::CaptureEnded { stream: a, graph: b },
                     3 => GraphEvent::Instantiated { executable: a, graph: b },
                     4 => GraphEvent::Destroyed { handle: a },

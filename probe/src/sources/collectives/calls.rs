@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::functions::{Count, DTYPES, Operation, Role};
 use crate::core::variables;
 use crate::host::journal::{Journal, Topic};
+use crate::host::stacks::labels::{self, Label};
 use crate::host::stacks::noted::NotedStack;
 use crate::host::stacks::{gate, operators};
 use crate::sys::memory;
@@ -46,9 +47,10 @@ pub enum Record {
     Called(Call),
     /// The library has refused the thread's last call.
     Refused,
-    /// The thread's calls since its last such record have launched their kernels, or have been captured into a graph.
+    /// The thread's calls since its last such record have launched their kernels, or have been captured into a graph
+    /// under the label.
     Launched {
-        is_captured: bool,
+        label: Option<Label>,
     },
     Aborted(Identity),
 }
@@ -137,6 +139,9 @@ pub fn before(
         }
         Role::Abort | Role::Create(_) => {}
     }
+    if launches(role) && have_begun() {
+        labels::open();
+    }
     OpenCall { role, was_recorded, has_frame: launches(role) && enter_frame() }
 }
 
@@ -154,7 +159,7 @@ impl OpenCall {
             write(Record::Refused);
         }
         if launches(self.role) && have_begun() {
-            write(Record::Launched { is_captured: gate::is_capturing() });
+            write(Record::Launched { label: labels::close() });
         }
         // Inside a group, the communicator is not ready until the group's end.
         if let (Role::Create(position), 0, 0) = (self.role, status, GROUP_DEPTH.get())

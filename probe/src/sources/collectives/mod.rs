@@ -7,6 +7,7 @@ mod communicator;
 mod functions;
 #[cfg(test)]
 mod header_tests;
+mod replays;
 mod tracker;
 
 use std::sync::{LazyLock, Mutex};
@@ -20,6 +21,7 @@ use crate::core::process::LibraryWatch;
 use crate::core::report::Report;
 use crate::core::source::{Activity, Source};
 use crate::host::journal::Reader;
+use crate::host::stacks::labels;
 use crate::host::thunks;
 use crate::sys::lock;
 
@@ -51,6 +53,11 @@ impl Source for CollectiveSource {
                 tracker.add(pass.clock.to_ns(entry.at), entry.thread, entry.record);
             }
             tracker.link_kernels(|symbol| pass.symbols.is_collective(symbol));
+            for kernel in labels::take_replayed() {
+                if pass.symbols.is_collective(kernel.symbol) {
+                    tracker.add_replayed(pass.now, &kernel);
+                }
+            }
         }
         Activity::default()
     }
@@ -71,6 +78,6 @@ impl Source for CollectiveSource {
 
     fn resume(&self) {
         calls::note_missed_if(true);
-        *lock(&TRACKER) = Tracker::default();
+        lock(&TRACKER).restart();
     }
 }

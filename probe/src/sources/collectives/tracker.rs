@@ -10,6 +10,8 @@ use rocmtop_protocol::{CollectiveWait, Communicator, Event, Id, Interval, Origin
 use super::calls::{Call, Identity, Record, Signature};
 use super::communicator::State;
 use super::functions::{RECEIVE, SEND};
+use super::replays::CapturedCalls;
+use crate::host::stacks::labels::ReplayedKernel;
 use crate::host::stacks::noted::NotedStack;
 
 /// Beyond this many, the communicator that was used longest ago is dropped.
@@ -51,6 +53,7 @@ pub struct Tracker {
     threads: BTreeMap<u32, Thread>,
     /// Each kernel that has not been linked yet has its symbol and its duration.
     kernels: Vec<(Origin, Id, u64)>,
+    captured: CapturedCalls,
 }
 
 fn is_collective(signature: Signature) -> bool {
@@ -102,15 +105,36 @@ impl Tracker {
                     self.communicator(identity, at).remove_last_collective();
                 }
             }
-            Record::Launched { is_captured } => {
+            Record::Launched { label } => {
                 let Some(batch) = self.open_batch(thread) else { return };
-                (batch.time.end, batch.is_over) = (at, is_captured);
-                for (identity, signature) in
-                    Vec::from_iter(batch.parts.iter().map(|part| (part.identity, part.signature)))
-                {
+                (batch.time.end, batch.is_over) = (at, label.is_some());
+                for (identity, stream, signature) in Vec::from_iter(
+                    batch.parts.iter().map(|part| (part.identity, part.stream, part.signature)),
+                ) {
                     self.communicator(identity, at).totals(signature).calls += 1;
+                    if let Some(label) = label {
+                        self.captured.add(label, identity, stream, signature);
+                    }
                 }
             }
+        }
+    }
+
+    /// Forgets all but the captured calls, since their graphs outlast a standby.
+    pub fn restart(&mut self) {
+        *self = Self { captured: std::mem::take(&mut self.captured), ..Self::default() };
+        self.captured.forget_counts();
+    }
+
+    /// A replay adds to the totals. It takes no number in the sequence, since a rank may be unable to follow its own.
+    pub fn add_replayed(&mut self, now: u64, kernel: &ReplayedKernel) {
+        let Some(replayed) = self.captured.replay(kernel) else { return };
+        let state = self.communicator(replayed.identity, now);
+        if !state.is_aborted {
+            let totals = state.totals(replayed.signature);
+            totals.calls += replayed.calls;
+            totals.timed_calls += replayed.timed_calls;
+            totals.total_ns += kernel.duration_ns;
         }
     }
 

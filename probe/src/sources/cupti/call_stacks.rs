@@ -37,7 +37,7 @@ fn read_arguments(kind: CallKind, address: u64) -> Option<([u64; 6], Option<u64>
 
 #[inline]
 pub fn enter(kind: CallKind, call: &Call) {
-    if gate::is_open() {
+    if gate::wants_calls() {
         let (arguments, stream) = read_arguments(kind, call.arguments).unwrap_or_default();
         calls::before_call(kind, call.correlation.into(), arguments, stream);
     }

@@ -160,6 +160,32 @@ fn rccl() {
 }
 
 #[test]
+#[cfg_attr(rocm_chosen, ignore = "brings its own ROCm")]
+fn rccl_in_a_graph_counts_in_every_replay() {
+    const REPLAYS: usize = 200;
+    let mut scene = inside(&System::RCCL);
+    let program =
+        [&*python("plain", &["pip"]), &source("rccl_all_reduce.py"), "1", "2", &REPLAYS.to_string()];
+    let summary = scene.set("VGPU_COUNT", "2").profile(&program);
+    let log = scene.device_log();
+    for (place_in_graph, bytes) in [(0, 128 << 10), (1, 64 << 10)] {
+        let row = list(&summary, "collectives").iter().find(|row| row["bytes_per_call"] == bytes).unwrap();
+        let on_gpu = |gpu| {
+            let collectives = log.iter().filter(|work| work.gpu == gpu && work.name.contains("nccl"));
+            // The first was launched before the capture.
+            collectives.skip(1 + place_in_graph).step_by(2).map(|work| work.end - work.start).sum::<u64>()
+        };
+        assert_eq!(
+            json!(["calls", "timed_calls", "total_ns"].map(|field| &row[field])),
+            json!([REPLAYS, REPLAYS, on_gpu(0).min(on_gpu(1))])
+        );
+    }
+    // The burst has made the stacks of the replays a sample, which must not make their count one.
+    let is_of_replay = |row: &&Value| list(row, "frames").iter().any(|frame| frame["function"] == "(graph)");
+    assert!(list(&summary, "stacks").iter().filter(is_of_replay).any(|row| row["estimated"] == true));
+}
+
+#[test]
 #[ignore = "`cargo xtask real-software` runs it"]
 fn rccl_with_different_sizes_in_one_collective() {
     const SCRIPT: &str = "tests/programs/software/rccl_sizes.py";
