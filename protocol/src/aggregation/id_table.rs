@@ -60,8 +60,10 @@ impl<V: Default> IdTable<V> {
         &self.entries
     }
 
+    /// Gives the entries in the order of their keys, and empties the table.
     pub fn drain(&mut self) -> impl Iterator<Item = (Key, V)> {
         self.hashed.clear();
+        self.entries.sort_by_cached_key(|&(key, _)| key);
         self.entries.drain(..)
     }
 

@@ -36,6 +36,18 @@ impl KernelEntry {
         }
     }
 
+    /// Adds later calls. Without `shapes`, all of them had `last_shape`.
+    #[inline(always)]
+    fn merge(&mut self, timing: &Timing, last_shape: &Shape, shapes: Option<&[ShapeStats]>) {
+        match shapes {
+            Some(shapes) => self.add_shapes(shapes),
+            None if self.stays_single(last_shape) => {}
+            None => self.add_shapes(&[ShapeStats::of_all(*last_shape, timing)]),
+        }
+        self.last_shape = *last_shape;
+        self.timing.merge(timing);
+    }
+
     fn into_stats(mut self) -> KernelStats {
         let shapes = match self.shapes.take() {
             Some(shapes) => *shapes,
@@ -64,15 +76,15 @@ impl KernelTable {
 
     pub fn merge(&mut self, later: &Self) {
         for (key, later) in later.entries() {
-            let entry = self.0.get_or_default(*key);
-            match &later.shapes {
-                Some(shapes) => entry.add_shapes(shapes),
-                None if entry.stays_single(&later.last_shape) => {}
-                None => entry.add_shapes(&[later.only_shape()]),
-            }
-            entry.last_shape = later.last_shape;
-            entry.timing.merge(&later.timing);
+            let shapes = later.shapes.as_deref().map(|shapes| &shapes[..]);
+            self.0.get_or_default(*key).merge(&later.timing, &later.last_shape, shapes);
         }
+    }
+
+    #[inline(always)]
+    pub fn add_stats(&mut self, key: Key, later: &KernelStats) {
+        let shapes = Some(&later.shapes[..]).filter(|shapes| shapes.len() > 1);
+        self.0.get_or_default(key).merge(&later.timing, &later.last_shape, shapes);
     }
 
     pub fn entries(&self) -> &[(Key, KernelEntry)] {

@@ -1,7 +1,7 @@
 //! Turns events into stats, busy time and the causes of idle time, in bounded memory.
 
 pub mod aggregator;
-mod id_table;
+pub(crate) mod id_table;
 pub mod idle;
 pub mod kernels;
 pub mod round;

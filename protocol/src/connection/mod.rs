@@ -6,6 +6,7 @@
 //! the first one arrives.
 
 mod entries;
+mod joined_rounds;
 mod probe_end;
 mod viewer_end;
 

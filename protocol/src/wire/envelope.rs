@@ -5,10 +5,12 @@
 
 use super::events::{put_events, put_intervals, read_events, read_intervals};
 use super::fields::{
-    Problem, Section, Value, one_of, put_fields, put_long_section, put_section, read_fields, record,
+    Problem, Raw, Section, Value, one_of, put_fields, put_long_section, put_section, read_fields, record,
+    take_field,
 };
 use super::frame::{Error, put_frame, take_frame};
-use super::stats::put_round_stats;
+use super::stats::{put_round_stats, read_update_into};
+use crate::aggregation::kernels::KernelTable;
 use crate::aggregation::round::RoundStats;
 use crate::model::definition::{Definition, Gpu, Registers};
 use crate::model::event::{Detail, Event, EventBatch, Track};
@@ -68,7 +70,7 @@ one_of!(RecordingEntry, {
     5 => [Self::End] {},
 } else Err(Problem::Unknown));
 
-// The functions that encode borrowed data repeat these tags from the tables above.
+// The functions that encode borrowed data, or read into a table, repeat these tags from the tables above.
 const BUSY: u32 = 5;
 const UPDATE: u32 = 6;
 const HISTORY: u32 = 8;
@@ -278,10 +280,24 @@ pub struct Envelope<'a>(&'a [u8]);
 impl Envelope<'_> {
     /// Returns `None` for a kind of message from a later release.
     pub fn read<T: Section>(self) -> Result<Option<T>, Error> {
-        match T::read_content(self.0) {
-            Ok(message) => Ok(Some(message)),
-            Err(Problem::Unknown) => Ok(None),
-            Err(Problem::Malformed(reason)) => Err(Error::Malformed(reason)),
+        unless_unknown(T::read_content(self.0))
+    }
+
+    /// If this holds an update, reads it as [`read_update_into`] does.
+    pub(crate) fn read_update_into(&self, table: &mut KernelTable) -> Result<Option<(Update, usize)>, Error> {
+        match take_field(&mut { self.0 }) {
+            Ok(Some((tag, Raw::Section(bytes)))) if tag == UPDATE.into() => {
+                unless_unknown(read_update_into(bytes, table))
+            }
+            _ => Ok(None),
         }
+    }
+}
+
+fn unless_unknown<T>(read: Result<T, Problem>) -> Result<Option<T>, Error> {
+    match read {
+        Ok(message) => Ok(Some(message)),
+        Err(Problem::Unknown) => Ok(None),
+        Err(Problem::Malformed(reason)) => Err(Error::Malformed(reason)),
     }
 }

@@ -23,6 +23,7 @@ pub enum Problem {
 pub type Result<T> = std::result::Result<T, Problem>;
 
 pub const CUT_SHORT: Problem = Problem::Malformed("a field is cut short");
+pub const MISSING: Problem = Problem::Malformed("a field is missing");
 const WRONG_TYPE: Problem = Problem::Malformed("a field has the wrong type");
 const OUT_OF_RANGE: Problem = Problem::Malformed("a number is out of range");
 
@@ -314,7 +315,7 @@ impl<T: Value> Field for T {
     }
 
     fn absent() -> Result<Self> {
-        Err(Problem::Malformed("a field is missing"))
+        Err(MISSING)
     }
 }
 

@@ -1,11 +1,14 @@
 //! The tags of an update's stats. What occurs once for each kernel name is packed, since a round can have thousands.
 
+use std::collections::BTreeMap;
+
 use super::events::{direction_number, direction_of, put_events, read_events};
 use super::fields::{
-    MapValue, Problem, Raw, Result, Section, Value, one_of, put_fields, put_long_section, put_section,
-    put_varint, record, take_field, take_number,
+    MISSING, MapValue, Problem, Raw, Result, Section, Value, one_of, or_absent, put_fields, put_long_section,
+    put_section, put_varint, read_fields, record, take_field, take_number,
 };
-use crate::aggregation::kernels::KernelEntry;
+use crate::aggregation::id_table::Key;
+use crate::aggregation::kernels::{KernelEntry, KernelTable};
 use crate::aggregation::round::RoundStats;
 use crate::model::breakdown::{Breakdown, Cause, Gap, IdleStats, ShapeStats, Stream, Sum};
 use crate::model::buckets::INLINE_VALUES;
@@ -23,9 +26,6 @@ record!(SteadyState, {
 });
 record!(SlowStep, { 1: number, 2: time, 3: kernels, 4: has_interlude, 5: grown });
 record!(GrownKernel, { 1: symbol, 2: usual, 3: in_step });
-record!(Stats, {
-    1: kernels, 2: api, 3: ranges, 4: copies, 5: barriers, 6: counters, 7: ends, 8: lost, 9: breakdown, 10: stacks
-});
 record!(RangeStats, { 1: calls, 2: total_ns, 3: gpu_ns });
 record!(CopyKind, { 1: gpu, 2: direction, 3: bytes });
 record!(CopyStats, { 1: timing, 2: bytes, 3: of_unknown_size });
@@ -86,6 +86,74 @@ impl Value for Direction {
     }
 }
 
+impl Section for Stats {
+    fn put_content(&self, out: &mut Vec<u8>) {
+        let Self { kernels, api, ranges, copies, barriers, counters, ends, lost, breakdown, stacks } = self;
+        put_fields!(out, {
+            1: kernels, 2: api, 3: ranges, 4: copies, 5: barriers, 6: counters, 7: ends, 8: lost, 9: breakdown,
+            10: stacks
+        });
+    }
+
+    fn read_content(bytes: &[u8]) -> Result<Self> {
+        let mut kernels = Vec::new();
+        let stats = read_stats(bytes, |key, kernel| kernels.push((key, std::mem::take(kernel))))?;
+        Ok(Self { kernels: to_map(kernels), ..stats })
+    }
+}
+
+/// Reads stats without their kernels, which go to `take_kernel`.
+#[inline(always)]
+fn read_stats(bytes: &[u8], mut take_kernel: impl FnMut(Key, &mut KernelStats)) -> Result<Stats> {
+    let mut rest = bytes;
+    while let Some((tag, raw)) = take_field(&mut rest)? {
+        if tag == 1 {
+            let (mut pair, mut key, mut kernel) = (raw.section()?, None, None);
+            while let Some((tag, raw)) = take_field(&mut pair)? {
+                match tag {
+                    1 => key = Some(Value::read(raw)?),
+                    2 => kernel = Some(raw.section()?),
+                    _ => {}
+                }
+            }
+            let mut stats = KernelStats::default();
+            read_kernel_stats(kernel.ok_or(MISSING)?, &mut stats)?;
+            take_kernel(key.ok_or(MISSING)?, &mut stats);
+        }
+    }
+    read_fields!(
+        bytes,
+        [Stats { kernels: BTreeMap::new(), api, ranges, copies, barriers, counters, ends, lost, breakdown, stacks }],
+        { 2: api, 3: ranges, 4: copies, 5: barriers, 6: counters, 7: ends, 8: lost, 9: breakdown, 10: stacks }
+    )
+}
+
+/// Reads an [`Update`] without its kernels, which are added to `table`. Returns their number too.
+pub fn read_update_into(bytes: &[u8], table: &mut KernelTable) -> Result<(Update, usize)> {
+    let (mut rest, mut tallies, mut count) = (bytes, None, 0);
+    while let Some((tag, raw)) = take_field(&mut rest)? {
+        if tag == 1 {
+            tallies = Some(read_stats(raw.section()?, |key, kernel| {
+                table.add_stats(key, kernel);
+                count += 1;
+            })?);
+        }
+    }
+    let tallies = or_absent(tallies)?;
+    read_fields!(bytes, [(Update { tallies, occupancy, steady }, count)], { 2: occupancy, 3: steady })
+}
+
+/// Builds the tree at once, since inserting thousands of large values moves each of them several times.
+fn to_map(mut kernels: Vec<(Key, KernelStats)>) -> BTreeMap<Key, KernelStats> {
+    if !kernels.is_sorted_by_key(|&(key, _)| key) {
+        kernels.sort_by_cached_key(|&(key, _)| key);
+    }
+    kernels.dedup_by(|(key, later), (first_key, first)| {
+        (key == first_key).then(|| first.merge(later)).is_some()
+    });
+    BTreeMap::from_iter(kernels)
+}
+
 /// Appends the fields of the round's [`Update`], with the same tags as above.
 pub fn put_round_stats(round: &RoundStats<'_>, out: &mut Vec<u8>) {
     let Update { tallies, occupancy, steady } = &round.without_kernels;
@@ -121,22 +189,28 @@ impl Section for KernelStats {
     }
 
     #[inline(always)]
-    fn read_content(mut bytes: &[u8]) -> Result<Self> {
-        // The stats are large, so they are filled in place and not gathered field by field.
+    fn read_content(bytes: &[u8]) -> Result<Self> {
         let mut stats = Self::default();
-        while let Some((tag, raw)) = take_field(&mut bytes)? {
-            match tag {
-                1 => stats.timing = Value::read(raw)?,
-                2 => stats.last_shape = Value::read(raw)?,
-                3 => stats.shapes.push(Value::read(raw)?),
-                _ => {}
-            }
-        }
-        if stats.shapes.is_empty() {
-            stats.shapes.push(stats.only_shape());
-        }
+        read_kernel_stats(bytes, &mut stats)?;
         Ok(stats)
     }
+}
+
+/// The stats are large, so they are filled in place and not gathered field by field. They must be empty.
+#[inline(always)]
+fn read_kernel_stats(mut bytes: &[u8], stats: &mut KernelStats) -> Result<()> {
+    while let Some((tag, raw)) = take_field(&mut bytes)? {
+        match tag {
+            1 => stats.timing = Value::read(raw)?,
+            2 => stats.last_shape = Value::read(raw)?,
+            3 => stats.shapes.push(Value::read(raw)?),
+            _ => {}
+        }
+    }
+    if stats.shapes.is_empty() {
+        stats.shapes.push(stats.only_shape());
+    }
+    Ok(())
 }
 
 const MAX_LISTED_CALLS: u64 = INLINE_VALUES as u64;

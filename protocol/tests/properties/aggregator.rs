@@ -23,7 +23,7 @@ fn aggregate(events: &[Event], window: Option<Interval>, batch: usize) -> Update
 }
 
 /// Kernels of a few shapes, with ids as a probe gives them and as only a damaged file would.
-fn varied_kernels() -> impl Strategy<Value = Vec<Kernel>> {
+pub fn varied_kernels() -> impl Strategy<Value = Vec<Kernel>> {
     let gpu = prop::sample::select(&[0, 0, 0, 1, 15, 16, u32::MAX][..]);
     let symbol = prop::sample::select(&[0, 0, 0, 1, 2, 700, (1 << 17) - 1, 1 << 17, u32::MAX][..]);
     let side = prop::sample::select(&[64, 64, 64, 64, 128, 256][..]);

@@ -6,6 +6,7 @@ mod aggregator;
 mod endpoint;
 mod envelope;
 mod idle;
+mod joined_rounds;
 mod later_release;
 mod stacks;
 mod steady;

@@ -9,6 +9,7 @@ mod foreign_user;
 pub mod input;
 pub mod launcher;
 mod native_lines;
+pub mod pacing;
 pub mod relay;
 pub mod route;
 pub mod socket;

@@ -6,12 +6,16 @@ use std::os::unix::net::UnixStream;
 use rocmtop_protocol::connection::ViewerEnd;
 use rocmtop_protocol::{ProbeMessage, ViewerMessage, wire};
 use tokio::io::AsyncReadExt;
+use tokio::time::timeout_at;
 
 use super::input::{Input, InputSender, StreamId};
 use super::native_lines::NativeLines;
+use super::pacing::Pacing;
 use super::route::Route;
 
 const READ_BYTES: usize = 128 << 10;
+/// A batch ends early at this size, so that a dump of events is not held up.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// The writing side of a connection. Dropping it closes the connection.
 pub struct Connection {
@@ -21,12 +25,13 @@ pub struct Connection {
 
 impl Connection {
     /// Sends the greeting and `first_requests`, and starts a task that sends the probe's messages to
-    /// `inputs`.
+    /// `inputs`. Without `pacing`, each is sent as soon as it comes.
     pub fn open(
         stream: UnixStream,
         route: Route,
         first_requests: &[ViewerMessage],
         inputs: InputSender,
+        pacing: Option<Pacing>,
     ) -> io::Result<(StreamId, Self)> {
         let id = StreamId::unique();
         let shift = route.shift;
@@ -36,7 +41,7 @@ impl Connection {
         connection.send(first_requests);
         let stream = tokio::net::UnixStream::from_std(stream)?;
         tokio::spawn(async move {
-            let error = read_messages(stream, id, shift, &inputs).await.err();
+            let error = read_messages(stream, id, shift, &inputs, pacing).await.err();
             _ = inputs.send(Input::Closed(id, error.map(|error| error.to_string()))).await;
         });
         Ok((id, connection))
@@ -66,6 +71,7 @@ async fn read_messages(
     id: StreamId,
     shift: i64,
     inputs: &InputSender,
+    pacing: Option<Pacing>,
 ) -> Result<(), wire::Error> {
     let mut decoder = ViewerEnd::default();
     let pid = stream.peer_cred().ok().and_then(|peer| peer.pid()?.try_into().ok());
@@ -73,7 +79,21 @@ async fn read_messages(
     let mut bytes = vec![0; READ_BYTES];
     while let Ok(count @ 1..) = stream.read(&mut bytes).await {
         decoder.feed(&bytes[..count]);
-        while let Some(mut message) = decoder.next_message()? {
+        let batch_end = pacing.as_ref().and_then(Pacing::batch_end);
+        let mut batch_bytes = count;
+        // The socket is still read meanwhile, so that nothing piles up in the program.
+        while let Some(end) = batch_end.filter(|_| batch_bytes < MAX_BATCH_BYTES)
+            && let Ok(Ok(count @ 1..)) = timeout_at(end, stream.read(&mut bytes)).await
+        {
+            decoder.feed(&bytes[..count]);
+            batch_bytes += count;
+        }
+        let mut messages = Vec::new();
+        let decoded = decoder.take_messages(batch_end.is_some(), &mut messages);
+        if let Some(pacing) = &pacing {
+            pacing.observe(&messages, decoder.kernels_in_last_round());
+        }
+        for mut message in messages {
             if shift != 0 {
                 message.shift(shift);
             }
@@ -86,6 +106,7 @@ async fn read_messages(
                 return Ok(());
             }
         }
+        decoded?;
     }
     Ok(())
 }

@@ -29,7 +29,8 @@ const REST: usize = 16 * MOST_LOGGED;
 const MOST_UNSETTLED: usize = 1 << 16;
 const REPORT_EVERY_NS: u64 = 1_000_000_000;
 /// A report has all stats of the steady state, so the next one waits this much longer for each row of those.
-const REPORT_NS_PER_ROW: u64 = 500_000;
+const REPORT_NS_PER_KERNEL: u64 = 2_000_000;
+const REPORT_NS_PER_STACK: u64 = 500_000;
 
 pub struct SteadyTracker {
     hints: Hints,
@@ -181,10 +182,10 @@ impl SteadyTracker {
             return None;
         }
         let state = std::mem::take(&mut self.has_news).then(|| self.state(replay, false))?;
-        let rows = state.tallies.kernels.len()
-            + state.tallies.stacks.as_ref().map_or(0, |stacks| stacks.charges.len());
-        self.next_report =
-            Some(watermark.saturating_add(REPORT_EVERY_NS.max(rows as u64 * REPORT_NS_PER_ROW)));
+        let stacks = state.tallies.stacks.as_ref().map_or(0, |stacks| stacks.charges.len());
+        let wait_ns =
+            state.tallies.kernels.len() as u64 * REPORT_NS_PER_KERNEL + stacks as u64 * REPORT_NS_PER_STACK;
+        self.next_report = Some(watermark.saturating_add(REPORT_EVERY_NS.max(wait_ns)));
         Some(state)
     }
 

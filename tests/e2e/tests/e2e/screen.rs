@@ -2,6 +2,7 @@
 
 use rocmtop_e2e::truth::*;
 use rocmtop_e2e::{Scene, Terminal, wait_until};
+use rocmtop_testbed::{Build, Output};
 use rustix::process::Signal;
 
 use crate::kill;
@@ -126,6 +127,29 @@ fn output_never_garbles_the_screen_and_missing_data_is_explained() {
     terminal.wait_for(&["exited 5"]);
     terminal.press("q");
     assert_eq!(terminal.exit_status(), 5);
+}
+
+#[test]
+fn thousands_of_kernel_names_lose_no_call_while_rounds_are_joined() {
+    let mut scene = Scene::any();
+    let kernels = scene.build(Build::new("tests/programs/many_kernels.hip", Output::CodeObject));
+    let program = scene.set("MANY_KERNELS", kernels).program("costs");
+    let mut terminal = Terminal::open(&scene, (120, 40), &["--", &program, "names", "5000"]);
+    terminal.wait_for(&["exited 0"]);
+    let of_names = scene.device_log().iter().filter(|work| work.name.starts_with("kkk")).count();
+    let calls = format!(" {0} {0}.0µs", of_names / 5000);
+    terminal.press("w");
+    terminal.wait_for(&["whole run"]);
+    // Every name ran equally often, for 1 µs, so both ends of the sorted table must have that.
+    for (keys, order) in [("", "▼Total"), ("igg", "▲Total")] {
+        terminal.press(keys);
+        terminal.wait_for(&[order]);
+        wait_until("the calls of every row", || {
+            let text = terminal.text();
+            let rows = Vec::from_iter(text.lines().filter(|line| line.contains("kkk #")));
+            (!rows.is_empty() && rows.iter().all(|row| row.contains(&calls))).then_some(())
+        });
+    }
 }
 
 #[test]

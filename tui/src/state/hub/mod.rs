@@ -30,6 +30,7 @@ use super::range_count::RangeCount;
 use super::recording::Recordings;
 use crate::connections::input::{Input, InputSender, StreamId};
 use crate::connections::launcher::LauncherSocket;
+use crate::connections::pacing::Pacing;
 use crate::connections::relay::Relay;
 use crate::connections::route::Route;
 use crate::connections::target::Target;
@@ -47,6 +48,8 @@ pub struct Hub {
     profile: Profile,
     discovery: Discovery,
     streams: Streams,
+    /// Only a screen has this.
+    pacing: Option<Pacing>,
     recordings: Recordings,
     machines: Machines,
     program: Option<Program>,
@@ -65,6 +68,7 @@ impl Hub {
     pub fn new(profile: Profile) -> Self {
         let (sender, receiver) = mpsc::channel(MAX_QUEUED_INPUTS);
         Self {
+            pacing: profile.live.as_ref().map(|_| Pacing::default()),
             profile,
             discovery: Discovery::default(),
             streams: Streams::default(),
@@ -214,7 +218,13 @@ impl Hub {
     }
 
     fn connect(&mut self, socket: UnixStream, route: Route) -> Option<StreamId> {
-        let opened = self.streams.open(socket, route, &self.first_requests(), self.sender.clone());
+        let opened = self.streams.open(
+            socket,
+            route,
+            &self.first_requests(),
+            self.sender.clone(),
+            self.pacing.clone(),
+        );
         if let Err(error) = &opened {
             self.profile.session.note(format!("could not open the connection to a probe: {error}"), true);
         }

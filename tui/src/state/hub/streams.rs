@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use rocmtop_protocol::ViewerMessage;
 
 use crate::connections::input::{InputSender, StreamId};
+use crate::connections::pacing::Pacing;
 use crate::connections::route::Route;
 use crate::connections::socket::Connection;
 
@@ -34,8 +35,9 @@ impl Streams {
         route: Route,
         first_requests: &[ViewerMessage],
         inputs: InputSender,
+        pacing: Option<Pacing>,
     ) -> io::Result<StreamId> {
-        let (id, connection) = Connection::open(socket, route, first_requests, inputs)?;
+        let (id, connection) = Connection::open(socket, route, first_requests, inputs, pacing)?;
         self.0.insert(id, Stream { connection: Some(connection), ..Stream::default() });
         Ok(id)
     }

@@ -12,9 +12,11 @@ use super::busy_history::{BusyBin, BusyHistory};
 use super::counters;
 use super::kernels::{KernelHistory, OmittedKernels, RecentKernels};
 use super::trend::Trend;
+use crate::connections::pacing::{BATCH_TIME, MANY_KERNELS};
 
 const WINDOW_NS: u64 = 10_000_000_000;
 const SLICE_NS: u64 = 250_000_000;
+const BATCH_NS: u64 = BATCH_TIME.as_nanos() as u64;
 /// The present stays this far behind the probes, since a kernel that ended just before one round may be
 /// reported in the next.
 const LAG_NS: u64 = 5_000_000;
@@ -58,6 +60,7 @@ impl Slice {
 #[derive(Clone, Copy)]
 struct LastRound {
     finished_kernels: bool,
+    began: u64,
 }
 
 #[derive(Default)]
@@ -108,10 +111,14 @@ impl Live {
 
     fn add_stats(&mut self, session: &Session, index: usize, stats: &Stats) {
         let process = &session.processes[index];
-        let round = LastRound { finished_kernels: !stats.kernels.is_empty() };
-        let is_first = self.heard_from.insert(index, round).is_none();
-        if is_first && process.hello.since < self.watching_since {
+        let round = LastRound { finished_kernels: !stats.kernels.is_empty(), began: process.heard_at() };
+        let previous = self.heard_from.insert(index, round);
+        if previous.is_none() && process.hello.since < self.watching_since {
             return;
+        }
+        let previous_ns = previous.map_or(0, |previous| round.began.saturating_sub(previous.began));
+        if stats.kernels.len() >= MANY_KERNELS && previous_ns > BATCH_NS / 2 {
+            self.kernels.make_bins_hold(BATCH_NS);
         }
         let Some(slice) = self.slices.back_mut() else { return };
         slice.stats.merge_all_but_kernels(stats);
