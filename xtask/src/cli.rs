@@ -68,9 +68,11 @@ pub enum Task {
 
     /// Build a release binary that runs on glibc 2.28, as on RHEL 8
     Portable,
-    /// Makes the README's animation and the manual's pictures from real runs, in docs/pictures
+    /// Record the run that `rocmtop --demo` plays, in tui/demo.rocmtop
+    Demo,
+    /// Make the README's animation and the manual's pictures from real runs, in docs/pictures
     Pictures {
-        /// Draws every view at 80×24 and 160×45 into this directory instead
+        /// Draw every view at 80×24 and 160×45 into this directory instead
         #[arg(long, requires = "arguments")]
         into: Option<std::path::PathBuf>,
         /// rocmtop's arguments for that, such as the whole path of a recording

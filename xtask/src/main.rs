@@ -45,8 +45,10 @@ fn main() -> Result<()> {
         Task::Pictures { into: Some(directory), arguments } => {
             pictures::of_every_view(&directory, &arguments)
         }
+        #[cfg(feature = "benchmarks")]
+        Task::Demo => pictures::record_demo(),
         #[cfg(not(feature = "benchmarks"))]
-        Task::Pictures { .. } => restart_with(&["--features", "benchmarks"]),
+        Task::Demo | Task::Pictures { .. } => restart_with(&["--features", "benchmarks"]),
 
         #[cfg(feature = "fuzzing")]
         Task::Fuzzing { seconds, options } => fuzzing::run(seconds, &options),

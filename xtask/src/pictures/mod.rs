@@ -116,6 +116,18 @@ fn build_here(scene: &Scene, source: &str) -> Result<String> {
     Ok(format!("./{name}"))
 }
 
+/// Records the tutorial's example, under a host name that is not this machine's.
+pub fn record_demo() -> Result<()> {
+    let mut scene = Scene::any();
+    let program = build_here(&scene, "assets/examples/slow_training.hip")?;
+    let renamed = r#"hostname demo && exec "$@""#;
+    scene.wrapper =
+        ["unshare", "--map-root-user", "--uts", "sh", "-c", renamed, "sh"].map(String::from).into();
+    scene.run(&["rocmtop", "--headless", "--record", "demo.rocmtop", "--", &program, "600"]).succeeded();
+    std::fs::copy(scene.path("demo.rocmtop"), repository().join("tui/demo.rocmtop"))?;
+    Ok(())
+}
+
 fn of_example(directory: &Path) -> Result<()> {
     const FRAME: Duration = Duration::from_millis(400);
     let scene = Scene::any();

@@ -70,8 +70,13 @@ fn the_demo_needs_no_gpu_and_is_labelled() {
     let mut scene = Scene::any();
     let summary = scene.unset("LD_PRELOAD").run(&["rocmtop", "--demo", "--summary", "json"]).json();
     assert_warns(&summary, "DEMO");
-    // Two GPUs, 200 steps and six layers, as it was recorded.
-    assert_eq!(named(&summary, "kernels", "adam_update(float*)")["calls"], 2 * 200 * 6);
+    // It was recorded with 600 steps.
+    assert_eq!(named(&summary, "kernels", "adam_update(float*)")["calls"], 600);
+    assert!(
+        summary["verdict"].as_str().unwrap().contains("log_progress (slow_training.hip:"),
+        "{}",
+        summary["verdict"]
+    );
 }
 
 #[test]

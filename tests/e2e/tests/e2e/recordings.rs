@@ -129,7 +129,8 @@ fn a_cut_file_opens_and_says_so_and_other_files_are_refused_by_name() {
     let whole = fs::read(rocmtop_testbed::repository().join("assets/demo.rocmtop")).unwrap();
     fs::write(scene.path("cut"), &whole[..whole.len() / 2]).unwrap();
     let cut = scene.read(&["cut"]);
-    let demo = scene.run(&["rocmtop", "--demo", "--summary", "json"]).json();
+    scene.write("whole", &whole);
+    let demo = scene.read(&["whole"]);
     assert_warns(&cut, "cut is incomplete: it is cut short");
     assert!((1..number(&demo["kernels"][0]["calls"])).contains(&number(&cut["kernels"][0]["calls"])));
     assert!(cut["complete"] == false);

@@ -156,11 +156,19 @@ fn thousands_of_kernel_names_lose_no_call_while_rounds_are_joined() {
 fn the_demo_and_a_file_on_a_large_screen() {
     let scene = Scene::any();
     let file = rocmtop_testbed::repository().join("assets/demo.rocmtop");
-    for (argument, title) in [("--demo", "DEMO"), (file.to_str().unwrap(), "steady state")] {
+    let of_demo =
+        ["DEMO", "(slow_training.hip:", "gemm_backward", "hipDeviceSynchronize", "Memory", "HostToDevice"];
+    let of_file = [
+        "steady state",
+        "GPU1",
+        "flash_attention_backward",
+        "hipStreamSynchronize",
+        "backward",
+        "HostToDevice",
+    ];
+    for (argument, texts) in [("--demo", of_demo), (file.to_str().unwrap(), of_file)] {
         let mut terminal = Terminal::open(&scene, (200, 50), &[argument]);
-        for text in
-            [title, "GPU1", "flash_attention_backward", "hipStreamSynchronize", "backward", "HostToDevice"]
-        {
+        for text in texts {
             terminal.wait_for(&[text]);
         }
         kill(&terminal.pid(), Signal::TERM);
