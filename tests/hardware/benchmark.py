@@ -1,9 +1,9 @@
-"""Measures what rocmtop adds to real work, against no tool: benchmark.py ROCMTOP [SETS] [--peers | --stacks WORKLOAD…]
+"""Measures what rocmtop adds to real work, against no tool: benchmark.py ROCMTOP [SETS] [--only WORKLOAD…] [--peers | --stacks]
 
 One process for each tool stays alive, and they take turns on the GPU in random order. Ratios are formed within a round.
 A process can be faster for its whole life, so there are several sets of them, and a second process without any tool
 shows how much that matters. --peers adds other profilers. --stacks compares only stacks on against stacks off.
-Measure `train` apart from the others, because a process that has trained takes every forward operator for a while.
+Measure `train` apart from the others with --only, because a process that has trained takes every forward operator for a while.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def build_floor(directory):
     return floor
 
 
-def start_workers(rocmtop, floor, directory):
+def start_workers(rocmtop, floor, directory, names):
     """Returns each tool's process, with the workloads that it has."""
 
     def reporting(name, *flags):
@@ -53,31 +53,37 @@ def start_workers(rocmtop, floor, directory):
     }
     if floor:
         prefixes["discarding client"] = ["env", f"CUDA_INJECTION64_PATH={floor}"]
-    workers = {tool: (Worker(STEPS, prefix), list(STEPS)) for tool, prefix in prefixes.items()}
+    workers = {tool: (Worker(names, prefix), names) for tool, prefix in prefixes.items()}
     if floor:
         # These two start after a graph would have been captured, and stop between its launches.
-        eager = [name for name in STEPS if name != "graph"]
+        eager = [name for name in names if name != "graph"]
         for tool, profiler in [("torch.profiler", "torch"), ("Proton", "proton")]:
             workers[tool] = (Worker(eager, options=["--profiler", profiler]), eager)
     return workers
 
 
-def measure(rocmtop, floor, directory):
+def steady_turn(worker, name):
+    """A pause earns stacks more time than a steady program has, so some steps use that up first."""
+    worker.turn(name, 2 * STEPS[name])
+    return worker.turn(name, STEPS[name])["seconds"]
+
+
+def measure(rocmtop, floor, directory, names):
     """Returns, for each workload and tool, the seconds of a step in each round of one set of processes."""
-    workers = start_workers(rocmtop, floor, directory)
+    workers = start_workers(rocmtop, floor, directory, names)
     for worker, _ in workers.values():
         worker.answer()
     with viewer_of(directory):
-        for name, steps in STEPS.items():
-            workers[AFTER_A_VIEWER][0].turn(name, steps)
+        for name in names:
+            workers[AFTER_A_VIEWER][0].turn(name, STEPS[name])
     time.sleep(0.5)
     times = {}
-    for name, steps in STEPS.items():
-        tools = [tool for tool, (_, names) in workers.items() if name in names]
+    for name in names:
+        tools = [tool for tool, (_, own) in workers.items() if name in own]
         times[name] = {tool: [] for tool in tools}
         for _ in range(ROUNDS):
             for tool in random.sample(tools, len(tools)):
-                times[name][tool].append(workers[tool][0].turn(name, steps)["seconds"])
+                times[name][tool].append(steady_turn(workers[tool][0], name))
     for worker, _ in workers.values():
         worker.process.stdin.close()
     for worker, _ in workers.values():
@@ -99,9 +105,8 @@ def measure_stacks(rocmtop, directory, names):
     for name in names:
         for _ in range(ROUNDS):
             for tool in random.sample(list(flags), len(flags)):
-                # A pause earns stacks more time than a steady program has, which the first steps use up.
-                workers[tool].turn(name, 2 * STEPS[name] if tool == "stacks" else 1)
-                times[name][tool] += [workers[tool].turn(name, STEPS[name])["seconds"] for _ in range(3)]
+                times[name][tool].append(steady_turn(workers[tool], name))
+                times[name][tool] += [workers[tool].turn(name, STEPS[name])["seconds"] for _ in range(2)]
     for tool, worker in workers.items():
         memory = resident_mebibytes(worker.process.pid)
         worker.finish()
@@ -125,12 +130,13 @@ def main():
     parser.add_argument("rocmtop")
     parser.add_argument("sets", type=int, nargs="?", default=5)
     parser.add_argument("--peers", action="store_true")
-    parser.add_argument("--stacks", nargs="+", choices=STEPS, metavar="WORKLOAD")
+    parser.add_argument("--stacks", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=STEPS, default=list(STEPS), metavar="WORKLOAD")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory:
         floor = build_floor(Path(directory)) if options.peers else None
         own = [Path(tempfile.mkdtemp(dir=directory)) for _ in range(options.sets)]
-        sets = [measure_stacks(options.rocmtop, each, options.stacks) if options.stacks else measure(options.rocmtop, floor, each) for each in own]
+        sets = [measure_stacks(options.rocmtop, each, options.only) if options.stacks else measure(options.rocmtop, floor, each, options.only) for each in own]
     print("| Workload | Tool | ms a step | ÷ none | Best set | Worst set |\n|---|---|--:|--:|--:|--:|")
     for name in sets[0]:
         results = [times[name] for times in sets]
