@@ -28,7 +28,7 @@ pub fn find(job: &Job<'_>, explained_ns: u64) -> Option<Finding> {
         Cause::Unknown => (
             "Idle, and this trace cannot tell why",
             "while its next kernel waited for something that is not on record".into(),
-            "Run the program under rocmtop, which also records barriers, and trace several whole steps.",
+            "Look at one of these gaps on the timeline. If the trace is another tool's, record several whole steps with rocmtop, which also sees barriers.",
         ),
         Cause::WaitForCopy => (
             "Waiting for copies",

@@ -94,7 +94,7 @@ pub fn draw_footer(
     } else if ui.mode == Mode::Details && context.kernel_details.is_some() {
         Line::styled("↑↓ scroll  any other key goes back", FAINT)
     } else {
-        hints(area, view, drawn)
+        hints(area, view, context.can_record, drawn)
     };
     frame.render_widget(line, area);
 }
@@ -103,9 +103,12 @@ fn prompt(label: &str, text: &str) -> Line<'static> {
     Line::from(vec![format!("{label}: ").bold(), Span::raw(format!("{}_", printable(text)))])
 }
 
-fn hints(area: Rect, view: &dyn View, drawn: &mut Drawn) -> Line<'static> {
+fn hints(area: Rect, view: &dyn View, can_record: bool, drawn: &mut Drawn) -> Line<'static> {
     let mut line = Line::default();
-    for binding in [keys::HELP, keys::QUIT].into_iter().chain(view.hints()) {
+    let needs_program =
+        |binding: &keys::Binding| [keys::RECORD.label, keys::OPERATORS.label].contains(&binding.label);
+    let usable = view.hints().into_iter().filter(|binding| can_record || !needs_program(binding));
+    for binding in [keys::HELP, keys::QUIT].into_iter().chain(usable) {
         if line.width() + binding.label.width() + 1 + binding.hint.width() > area.width.into() {
             break;
         }

@@ -191,7 +191,9 @@ impl TimelineBuilder {
         let mut rows = Vec::new();
         let mut period = None;
         let mut by_kernel = None::<SamplesByKernel>;
-        for process in self.processes.into_values() {
+        let mut processes = Vec::from_iter(self.processes.into_values());
+        processes.sort_by_key(|process| process.hello.as_ref().and_then(|hello| hello.rank));
+        for process in processes {
             for (gpu, own) in process.samples {
                 let is_queue = |key: &RowKey| matches!(*key, RowKey::Queue { gpu: on, is_barriers: false, .. } if on == gpu);
                 let kernels = process.rows.iter().filter(|(key, _)| is_queue(key)).flat_map(|(_, bars)| bars);
