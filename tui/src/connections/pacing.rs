@@ -10,8 +10,7 @@ use tokio::time::Instant;
 
 /// A round with this many kernel names starts a batch.
 pub const MANY_KERNELS: usize = 400;
-/// This is shorter than the time after which the screen takes a silent process to be stopped.
-pub const BATCH_TIME: Duration = Duration::from_millis(800);
+pub const BATCH_TIME: Duration = Duration::from_secs(1);
 
 /// The end of the latest batch, which a screen's connections share.
 #[derive(Clone, Default)]

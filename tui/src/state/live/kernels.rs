@@ -83,7 +83,7 @@ impl RecentKernels {
 
     /// Makes a bin as long as several rounds of this length, since bins of one round or none would look like bursts.
     pub fn make_bins_hold(&mut self, round_ns: u64) {
-        const ROUNDS_IN_BIN: u64 = 4;
+        const ROUNDS_IN_BIN: u64 = 3;
         while self.bin_ns() < ROUNDS_IN_BIN * round_ns {
             self.halve_bins();
         }

@@ -20,8 +20,9 @@ const BATCH_NS: u64 = BATCH_TIME.as_nanos() as u64;
 /// The present stays this far behind the probes, since a kernel that ended just before one round may be
 /// reported in the next.
 const LAG_NS: u64 = 5_000_000;
-/// A process that is this far behind the others is taken to be stopped, and must not stop the screen too.
-const STALE_NS: u64 = 1_000_000_000;
+/// A process that is this far behind the others is taken to be stopped, and must not stop the screen too. At the end of a
+/// batch, those whose rounds are taken last are behind by all of it.
+const STALE_NS: u64 = BATCH_NS + 1_000_000_000;
 /// A rate is averaged over this many slices, which is about a second.
 const RATE_SLICES: usize = 5;
 
