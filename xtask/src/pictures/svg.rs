@@ -117,7 +117,12 @@ fn row(glyphs: &[Glyph], paper: Paper) -> String {
                 figures.add(mixed(ink, ground, share), [left + x, y, width, height]);
             }
         } else if glyph.symbol != ' ' {
-            if words.last().is_none_or(|last| (last.0, last.1) != (ink, glyph.is_bold)) {
+            // librsvg reads only the first position of a text, so each word is one of its own.
+            let is_continued = words.last().is_some_and(|(last_ink, is_bold, lefts, _)| {
+                (*last_ink, *is_bold) == (ink, glyph.is_bold)
+                    && lefts.last().is_some_and(|last| left - last < 1.5 * WIDTH)
+            });
+            if !is_continued {
                 words.push((ink, glyph.is_bold, Vec::new(), String::new()));
             }
             if let Some((.., lefts, text)) = words.last_mut() {
