@@ -55,16 +55,14 @@ impl Gauges {
     fn of(session: &Session, live: &Live, gpu: GpuIndex, is_over: bool) -> Self {
         let level = |counter: OwnCounter| {
             if is_over {
-                counters::sum_over(session.processes.iter(), session, gpu, counter.name(), |stats| stats.max)
+                counters::peak_of_session(session, gpu, counter.name())
             } else {
                 counters::sum_over(session.live_processes(), session, gpu, counter.name(), |stats| stats.last)
             }
         };
         let rate = |counter: OwnCounter| {
             if is_over {
-                counters::sum_over(session.processes.iter(), session, gpu, counter.name(), |stats| {
-                    stats.sum / stats.samples as f64
-                })
+                counters::mean_of_session(session, gpu, counter.name())
             } else {
                 live.recent_rate(session, gpu, counter.name())
             }
