@@ -29,7 +29,10 @@ def projéct():
 
 
 def tokenize():
-    sum(range(4_000_000))  # tokenize
+    # A gap under 30 ms has too few samples for the test's tolerance, so this takes as long on a fast machine.
+    end = time.monotonic() + 0.06
+    while time.monotonic() < end:
+        sum(range(400_000))  # tokenize
 
 
 def write_log():
