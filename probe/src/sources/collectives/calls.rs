@@ -55,6 +55,15 @@ pub enum Record {
     Aborted(Identity),
 }
 
+/// Returns the call that a kernel on `stream` belongs to. A group has a call for each of its communicators, and only the
+/// stream tells them apart.
+pub fn owner_of_kernel<T>(calls: &mut [T], stream: Option<u64>, stream_of: fn(&T) -> u64) -> Option<&mut T> {
+    let is_alone = calls.len() == 1;
+    let mut candidates = calls.iter_mut().filter(|call| is_alone || stream == Some(stream_of(call)));
+    let (Some(call), None) = (candidates.next(), candidates.next()) else { return None };
+    Some(call)
+}
+
 pub static JOURNAL: Journal<Record> = Journal::new(Topic::Collectives);
 static HAVE_BEGUN: AtomicBool = AtomicBool::new(false);
 static HAS_MISSED_SOME: AtomicBool = AtomicBool::new(false);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::calls::{Identity, Signature};
+use super::calls::{Identity, Signature, owner_of_kernel};
 use crate::core::registry;
 use crate::host::stacks::labels::{Label, ReplayedKernel};
 
@@ -46,12 +46,9 @@ impl CapturedCalls {
         self.0.values_mut().flatten().for_each(|call| call.is_counted = false);
     }
 
-    /// A group has a call for each of its communicators, and the stream tells them apart.
     pub fn replay(&mut self, kernel: &ReplayedKernel) -> Option<Replayed> {
         let calls = self.0.get_mut(&kernel.label)?;
-        let is_alone = calls.len() == 1;
-        let mut candidates = calls.iter_mut().filter(|call| is_alone || call.stream == kernel.stream);
-        let (Some(call), None) = (candidates.next(), candidates.next()) else { return None };
+        let call = owner_of_kernel(calls, Some(kernel.stream), |call| call.stream)?;
         // A large group takes several kernels.
         let is_new = call.last_replay.replace(kernel.replay) != Some(kernel.replay);
         let was_counted = std::mem::take(&mut call.is_counted);

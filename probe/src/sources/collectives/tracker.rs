@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rocmtop_protocol::{CollectiveWait, Communicator, Event, Id, Interval, Origin, ROUND_NS};
 
-use super::calls::{Call, Identity, Record, Signature};
+use super::calls::{Call, Identity, Record, Signature, owner_of_kernel};
 use super::communicator::State;
 use super::functions::{RECEIVE, SEND};
 use super::replays::CapturedCalls;
@@ -186,10 +186,7 @@ impl Tracker {
         if batch.time.end == u64::MAX {
             return Some(false);
         }
-        let is_alone = batch.parts.len() == 1;
-        let mut candidates =
-            batch.parts.iter_mut().filter(|part| is_alone || origin.stream == Some(part.stream));
-        let (Some(part), None) = (candidates.next(), candidates.next()) else { return None };
+        let part = owner_of_kernel(&mut batch.parts, origin.stream, |part| part.stream)?;
         let state = self.communicators.get_mut(&part.identity).filter(|state| !state.is_aborted)?;
         if origin.enqueued > batch.time.end + CLOCK_ERROR_NS {
             return None;
