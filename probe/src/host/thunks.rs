@@ -183,6 +183,7 @@ fn checked(function: Id, returned: Returned) -> Returned {
 fn take_stack(function: Id, registers: impl FnOnce() -> [u64; INTEGER_REGISTERS], stream: Option<u64>) {
     if gate::wants_calls()
         && let Some(&kind) = KINDS.get(function as usize).and_then(OnceLock::get)
+        && (gate::is_open() || kind == CallKind::GraphLaunch)
     {
         let arguments = registers();
         catch_panic(|| thread::with(|thread| thread.take_stack(kind, arguments, stream)));
