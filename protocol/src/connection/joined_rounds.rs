@@ -17,11 +17,8 @@ pub struct JoinedRounds {
 
 impl JoinedRounds {
     /// Takes an update whose kernels have gone into [`Self::kernels`].
-    pub fn add_update(&mut self, mut later: Update) {
-        let steady = later.steady.take();
-        let update = self.update.get_or_insert_default();
-        update.merge(&later);
-        update.steady = steady.or(update.steady.take());
+    pub fn add_update(&mut self, later: &Update) {
+        self.update.get_or_insert_default().merge(later);
     }
 
     /// Appends to `out` whatever cannot wait for later rounds.

@@ -70,7 +70,7 @@ impl ViewerEnd {
             if let Some(envelope) = envelope.as_ref().filter(|_| joins && self.has_had_totals)
                 && let Some((update, kernels)) = envelope.read_update_into(&mut self.joined.kernels)?
             {
-                self.joined.add_update(update);
+                self.joined.add_update(&update);
                 self.kernels_in_last_round = kernels;
                 continue;
             }
